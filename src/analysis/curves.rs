@@ -1,0 +1,288 @@
+//! Sorts cases into charts and the lines on them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use strum::Display;
+
+use super::Source;
+use crate::model::{Case, CaseId, Check, Workload};
+use crate::text::{counted, joined, printable};
+use crate::units::{Bandwidth, Bytes, Nanos};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Metric {
+    #[default]
+    Busbw,
+    Algbw,
+    Latency,
+}
+
+/// One chart: a workload, with every series that it is fair to draw together.
+pub struct Panel {
+    pub workload: Workload,
+    /// The workload, and whatever tells this panel from the workload's others.
+    pub name: String,
+    /// The workload and what all its series share.
+    pub title: String,
+    pub series: Vec<Series>,
+    /// Every size that any series has, ascending.
+    pub sizes: Vec<Bytes>,
+}
+
+pub struct Series {
+    /// The backend, and whatever else tells it from the panel's other series.
+    pub label: String,
+    pub source: usize,
+    /// Ascending in size, and never empty.
+    pub cases: Vec<(CaseId, Arc<Case>)>,
+}
+
+impl Metric {
+    /// In GB/s or nanoseconds.
+    pub fn at(self, case: &Case, time: Nanos) -> Option<f64> {
+        match self {
+            Self::Busbw => case.busbw_at(time).map(|rate| rate.0),
+            Self::Algbw => case.algbw_at(time).map(|rate| rate.0),
+            Self::Latency => Some(time.0 as f64),
+        }
+    }
+
+    pub fn of(self, case: &Case) -> Option<f64> {
+        self.at(case, case.time_ns?)
+    }
+
+    /// Lowest first.
+    pub fn interval(self, case: &Case) -> Option<(f64, f64)> {
+        let (quick, slow) = case.interval_ns?;
+        let (a, b) = (self.at(case, quick)?, self.at(case, slow)?);
+        Some((a.min(b), a.max(b)))
+    }
+
+    pub fn format(self, value: f64) -> String {
+        match self {
+            Self::Latency => Nanos(value.round() as u64).to_string(),
+            Self::Busbw | Self::Algbw => Bandwidth(value).to_string(),
+        }
+    }
+
+    /// This metric, or the next one that the case has: one rank has no busbw, and a barrier only a time.
+    pub fn or_available(self, case: &Case) -> Self {
+        let order = [Self::Busbw, Self::Algbw, Self::Latency];
+        let mut candidates = order.into_iter().skip_while(|&metric| metric != self);
+        candidates.find(|metric| metric.at(case, Nanos(1)).is_some()).unwrap_or(Self::Latency)
+    }
+}
+
+impl Series {
+    pub fn first(&self) -> &Case {
+        &self.cases[0].1
+    }
+
+    /// An index into any palette, the same for a backend in every chart and report.
+    pub fn usual_hue(&self) -> usize {
+        match self.first().backend.as_str() {
+            "mpi" | "cpu" => 0,
+            "ring" => 1,
+            "nccl" | "rccl" | "gpu" => 2,
+            "mpi-nonblocking" | "gpu-host-sum" => 3,
+            "mpi-cuda" => 4,
+            "host-transfer" => 5,
+            _ => 6,
+        }
+    }
+
+    pub fn largest(&self) -> &Case {
+        &self.cases[self.cases.len() - 1].1
+    }
+
+    pub fn at(&self, size: Bytes) -> Option<&(CaseId, Arc<Case>)> {
+        self.cases.binary_search_by_key(&size, |(_, case)| case.bytes).ok().map(|index| &self.cases[index])
+    }
+
+    /// The cases whose times can be trusted.
+    pub fn measured(&self) -> impl DoubleEndedIterator<Item = &Case> {
+        self.cases
+            .iter()
+            .map(|(_, case)| case.as_ref())
+            .filter(|case| case.time_ns.is_some() && case.check != Check::Failed)
+    }
+
+    /// busbw where there is one, else algbw.
+    pub fn rate_metric(&self) -> Metric {
+        Metric::Busbw.or_available(self.largest())
+    }
+
+    pub fn peak(&self) -> Option<(Bandwidth, Bytes)> {
+        let metric = Some(self.rate_metric()).filter(|&metric| metric != Metric::Latency)?;
+        let rates = self.measured().filter_map(|case| Some((Bandwidth(metric.of(case)?), case.bytes)));
+        rates.max_by(|a, b| a.0.0.total_cmp(&b.0.0))
+    }
+
+    /// The time of the smallest size, and that size. An empty message times a shortcut, so it counts only alone.
+    pub fn latency(&self) -> Option<(Nanos, Bytes)> {
+        let case = self.measured().find(|case| case.bytes.0 > 0).or_else(|| self.measured().next())?;
+        Some((case.time_ns?, case.bytes))
+    }
+
+    /// The smallest size that reaches half the peak.
+    pub fn half_peak(&self) -> Option<Bytes> {
+        let (half, metric) = (self.peak()?.0.0 / 2.0, self.rate_metric());
+        self.measured().find(|case| metric.of(case) >= Some(half)).map(|case| case.bytes)
+    }
+}
+
+impl Panel {
+    /// What a reader must know about these series, each said once.
+    pub fn remarks(&self) -> BTreeSet<String> {
+        self.series.iter().filter_map(|series| series.first().remark.as_deref()).map(printable).collect()
+    }
+
+    pub fn metric(&self, wanted: Metric) -> Metric {
+        wanted.or_available(self.series[0].largest())
+    }
+}
+
+const TRAITS: usize = 6;
+type Traits = [Option<String>; TRAITS];
+
+fn traits(case: &Case) -> Traits {
+    [
+        case.dtype.map(|dtype| dtype.to_string()),
+        case.op.map(|op| op.to_string()),
+        case.root.map(|root| format!("root {root}")),
+        case.placement.map(|placement| placement.to_string()),
+        Some(case.timing.to_string()),
+        Some(counted(case.ranks, "rank")),
+    ]
+}
+
+fn sweeps(sources: &[Source]) -> Vec<Series> {
+    let mut index = HashMap::new();
+    let mut all: Vec<Series> = Vec::new();
+    for (source, Source { profile, .. }) in sources.iter().enumerate() {
+        for (id, case) in profile.cases.iter().enumerate() {
+            let key = (
+                source,
+                case.run,
+                case.workload,
+                &case.backend,
+                case.dtype,
+                case.op,
+                case.root,
+                case.placement,
+                case.timing,
+                case.ranks,
+            );
+            let position = *index.entry(key).or_insert(all.len());
+            if position == all.len() {
+                all.push(Series { label: String::new(), source, cases: Vec::new() });
+            }
+            all[position].cases.push((id, case.clone()));
+        }
+    }
+    for series in &mut all {
+        series.cases.sort_by_key(|(_, case)| case.bytes);
+    }
+    all
+}
+
+/// A trait that varies within one source splits a workload into panels. One that varies only between
+/// sources goes into the series' labels, so that files overlay and are never mixed unlabelled.
+pub fn panels(sources: &[Source]) -> Vec<Panel> {
+    let sweeps: Vec<(Traits, Series)> =
+        sweeps(sources).into_iter().map(|series| (traits(series.first()), series)).collect();
+    let mut first_seen: HashMap<(usize, Workload), &Traits> = HashMap::new();
+    let mut splits: BTreeMap<Workload, [bool; TRAITS]> = BTreeMap::new();
+    for (own, series) in &sweeps {
+        let workload = series.first().workload;
+        let first = *first_seen.entry((series.source, workload)).or_insert(own);
+        for (index, split) in splits.entry(workload).or_default().iter_mut().enumerate() {
+            *split |= own[index] != first[index];
+        }
+    }
+    let mut positions = HashMap::new();
+    let mut groups: Vec<Vec<(Traits, Series)>> = Vec::new();
+    for (own, series) in sweeps {
+        let workload = series.first().workload;
+        let key: Traits = std::array::from_fn(|index| own[index].clone().filter(|_| splits[&workload][index]));
+        let position = *positions.entry((workload, key)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(position + 1), Vec::new);
+        groups[position].push((own, series));
+    }
+    groups.into_iter().map(|group| panel(sources, splits[&group[0].1.first().workload], group)).collect()
+}
+
+fn panel(sources: &[Source], splits: [bool; TRAITS], group: Vec<(Traits, Series)>) -> Panel {
+    let (common, workload) = (group[0].0.clone(), group[0].1.first().workload);
+    let shared: [bool; TRAITS] = std::array::from_fn(|index| group.iter().all(|(own, _)| own[index] == common[index]));
+    let pick = |own: &Traits, wanted: bool| -> Vec<String> {
+        own.iter()
+            .zip(shared)
+            .filter(|&(_, is_shared)| is_shared == wanted)
+            .filter_map(|(word, _)| word.clone())
+            .collect()
+    };
+    let runs: BTreeSet<(usize, u32)> = group.iter().map(|(_, series)| (series.source, series.first().run)).collect();
+    let label = |(own, mut series): (Traits, Series)| {
+        let has_several_runs = runs.iter().filter(|(source, _)| *source == series.source).count() > 1;
+        let mut words = vec![series.first().backend.clone()];
+        words.extend(has_several_runs.then(|| format!("#{}", series.first().run)));
+        words.extend((sources.len() > 1).then(|| format!("({})", sources[series.source].name)));
+        words.extend(pick(&own, false));
+        series.label = printable(&joined(words, " "));
+        series
+    };
+    let series: Vec<Series> = group.into_iter().map(label).collect();
+    let sizes: BTreeSet<Bytes> = series.iter().flat_map(|series| &series.cases).map(|(_, case)| case.bytes).collect();
+    let title = joined(std::iter::once(workload.to_string()).chain(pick(&common, true)), " · ");
+    let splitting = common.iter().zip(splits).filter_map(|(word, is_split)| word.clone().filter(|_| is_split));
+    let name = joined(std::iter::once(workload.to_string()).chain(splitting), " ");
+    Panel { workload, name, title, series, sizes: sizes.into_iter().collect() }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::collective::DataType;
+    use crate::model::{Batch, Profile, RankTimes, Task, Timing};
+
+    /// A settled case whose rounds all took `nanos`.
+    pub fn steady(task: Task, nanos: u64) -> Case {
+        let mut case = Case { settled: true, ..Case::new(&task, 1, 2) };
+        for _ in 0..10 {
+            case.record(Batch { at: Nanos(0), samples: vec![Nanos(nanos)], per_rank: RankTimes::default() }, 0);
+        }
+        case
+    }
+
+    pub fn source(name: &str, cases: impl IntoIterator<Item = Case>) -> Source {
+        let profile = Profile { cases: cases.into_iter().map(Arc::new).collect(), ..Profile::new("test".into()) };
+        Source { name: name.into(), profile: Arc::new(profile), live: false }
+    }
+
+    #[test]
+    fn files_overlay_with_their_differences_in_the_labels() {
+        let pipelined = Task { timing: Timing::Pipelined, ..Task::example(8) };
+        let found = panels(&[source("a", [steady(Task::example(8), 1)]), source("b", [steady(pipelined, 1)])]);
+        assert_eq!(found.len(), 1);
+        assert_eq!(found[0].title, "all-reduce · f32 · sum · out-of-place · 2 ranks");
+        assert_eq!([&found[0].series[0].label, &found[0].series[1].label], ["mpi (a) isolated", "mpi (b) pipelined"]);
+    }
+
+    #[test]
+    fn types_in_one_file_get_a_panel_each() {
+        let doubles = Task { dtype: Some(DataType::F64), ..Task::example(8) };
+        assert_eq!(panels(&[source("a", [steady(Task::example(8), 1), steady(doubles, 1)])]).len(), 2);
+    }
+
+    #[test]
+    fn headline_figures() {
+        let cases = [(8, 1000), (1000, 1100), (4000, 2000), (8000, 2500), (16_000, 8000)];
+        let found = panels(&[source("a", cases.map(|(bytes, nanos)| steady(Task::example(bytes), nanos)))]);
+        let series = &found[0].series[0];
+        assert_eq!(series.peak(), Some((Bandwidth(3.2), Bytes(8000))));
+        assert_eq!((series.latency(), series.half_peak()), (Some((Nanos(1000), Bytes(8))), Some(Bytes(4000))));
+    }
+}

@@ -1,0 +1,90 @@
+//! How far a run has come.
+
+use super::Source;
+use crate::model::{Activity, Check, Ending, Length, Profile};
+use crate::text::counted;
+
+/// The rounds after which most cases settle.
+const USUAL_ROUNDS: f64 = 12.0;
+
+pub struct Status {
+    /// One or two words.
+    pub state: String,
+    pub is_bad: bool,
+    pub settled: usize,
+    /// The cases of the latest sweep.
+    pub cases: usize,
+    /// From 0 to 1; `None` for a run without end.
+    pub fraction: Option<f64>,
+    pub verification: String,
+    /// `2 ranks on 1 host`.
+    pub extent: String,
+}
+
+impl Status {
+    pub fn of(source: &Source) -> Self {
+        let profile: &Profile = &source.profile;
+        let latest_run = profile.cases.last().map(|case| case.run);
+        let sweep: Vec<_> = profile.cases.iter().filter(|case| Some(case.run) == latest_run).collect();
+        let settled = sweep.iter().filter(|case| case.settled).count();
+        let fraction = match profile.plan.as_ref().map(|plan| plan.length) {
+            _ if settled == sweep.len() => Some(f64::from(settled > 0)),
+            Some(Length::Forever) => None,
+            Some(Length::DurationNs(length)) => {
+                let began = sweep[0].rounds.kept().first().map_or(profile.elapsed_ns, |round| round.at_ns);
+                Some((profile.elapsed_ns.0.saturating_sub(began.0) as f64 / length.0.max(1) as f64).min(0.99))
+            }
+            _ => {
+                let launch = profile.launches.saturating_sub(1);
+                let rounds = |case: &crate::model::Case| {
+                    case.rounds.kept().iter().filter(|round| round.launch == launch).count()
+                };
+                let shares = sweep
+                    .iter()
+                    .map(|case| if case.settled { 1.0 } else { (rounds(case) as f64 / USUAL_ROUNDS).min(0.95) });
+                Some(shares.sum::<f64>() / sweep.len() as f64)
+            }
+        };
+        let state = match (profile.ending, profile.activity) {
+            (Some(Ending::Completed), _) | (None, Activity::Idle) => "done".into(),
+            (Some(Ending::Quit), _) => "stopped".into(),
+            (Some(Ending::WrongResults), _) => "wrong results".into(),
+            (Some(Ending::RankDied), _) => "job died".into(),
+            (Some(Ending::Hang), _) => "job hung".into(),
+            (Some(Ending::Signal(number)), _) => format!("signal {number}"),
+            (None, _) if !source.live => "unfinished".into(),
+            (None, Activity::Starting) => "starting".into(),
+            (None, Activity::Sweeping) => "running".into(),
+            (None, Activity::Paused) => "paused".into(),
+            (None, Activity::Holding) => "holding".into(),
+        };
+        let is_bad = matches!(profile.ending, Some(Ending::WrongResults | Ending::RankDied | Ending::Hang));
+        Self {
+            state,
+            is_bad,
+            settled,
+            cases: sweep.len(),
+            fraction,
+            verification: verification(profile),
+            extent: extent(profile),
+        }
+    }
+}
+
+fn verification(profile: &Profile) -> String {
+    let count = |check| profile.cases.iter().filter(|case| case.check == check).count();
+    match (count(Check::Failed), count(Check::Passed)) {
+        (0, 0) => "unchecked".into(),
+        (0, passed) if passed == profile.cases.len() => "all verified".into(),
+        (0, passed) => format!("{passed}/{} verified", profile.cases.len()),
+        (failed, _) => format!("{failed} FAILED"),
+    }
+}
+
+fn extent(profile: &Profile) -> String {
+    let ranks = profile.cases.iter().map(|case| case.ranks).fold(profile.job.ranks.len(), usize::max);
+    match profile.job.hosts.len() {
+        0 => counted(ranks, "rank"),
+        hosts => format!("{} on {}", counted(ranks, "rank"), counted(hosts, "host")),
+    }
+}

@@ -1,0 +1,95 @@
+//! Buffers in ordinary memory.
+
+use std::ops::Range;
+
+use super::{Fault, Side, Storage};
+use crate::units::Bytes;
+
+const PAGE: usize = 4096;
+/// Short tiles are repeated up to this length, so that filling and comparing are long `memcpy`s and `memcmp`s.
+const RUN: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct HostMemory {
+    buffers: [Vec<u8>; 2],
+}
+
+impl HostMemory {
+    /// Page-aligned, as in the OSU benchmarks: alignment changes copy and registration speed.
+    fn buffer(&mut self, side: Side) -> &mut [u8] {
+        let buffer = &mut self.buffers[side as usize];
+        let padding = buffer.as_ptr().align_offset(PAGE).min(buffer.len());
+        &mut buffer[padding..]
+    }
+}
+
+fn long_run(tile: &[u8], needed: usize) -> Vec<u8> {
+    tile.repeat(RUN.min(needed).div_ceil(tile.len().max(1)))
+}
+
+fn bits(element: &[u8]) -> u64 {
+    match *element {
+        [byte] => byte.into(),
+        [a, b] => u16::from_ne_bytes([a, b]).into(),
+        [a, b, c, d] => u32::from_ne_bytes([a, b, c, d]).into(),
+        _ => bytemuck::pod_read_unaligned(element),
+    }
+}
+
+impl Storage for HostMemory {
+    fn allocate(&mut self, bytes: usize) -> Result<(), Fault> {
+        self.buffers = Default::default();
+        for buffer in &mut self.buffers {
+            *buffer = bytemuck::allocation::try_zeroed_vec(bytes + PAGE)
+                .map_err(|()| Fault(format!("cannot allocate {} of host memory", Bytes(bytes as u64))))?;
+        }
+        Ok(())
+    }
+
+    fn address(&mut self, side: Side) -> *mut u8 {
+        self.buffer(side).as_mut_ptr()
+    }
+
+    fn fill(&mut self, side: Side, range: Range<usize>, tile: &[u8]) -> Result<(), Fault> {
+        let run = long_run(tile, range.len());
+        for piece in self.buffer(side)[range].chunks_mut(run.len().max(1)) {
+            piece.copy_from_slice(&run[..piece.len()]);
+        }
+        Ok(())
+    }
+
+    fn first_difference(
+        &mut self,
+        side: Side,
+        range: Range<usize>,
+        tile: &[u8],
+        width: usize,
+        tolerance: u64,
+    ) -> Result<Option<(usize, Vec<u8>)>, Fault> {
+        let run = long_run(tile, range.len());
+        let pieces = self.buffer(side)[range].chunks(run.len().max(1)).enumerate();
+        Ok(pieces.filter(|(_, piece)| **piece != run[..piece.len()]).find_map(|(number, piece)| {
+            let mut pairs = piece.chunks(width).zip(run.chunks(width));
+            let index = pairs.position(|(found, expected)| bits(found).abs_diff(bits(expected)) > tolerance)?;
+            Some((number * run.len() / width + index, piece[index * width..][..width].to_vec()))
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_first_changed_element_beyond_the_tolerance() {
+        let mut memory = HostMemory::default();
+        memory.allocate(100_000).unwrap();
+        let tile: &[u8] = bytemuck::cast_slice(&[10u32, 20, 30]);
+        memory.fill(Side::Receive, 8..100_000, tile).unwrap();
+        assert_eq!(memory.first_difference(Side::Receive, 8..100_000, tile, 4, 0).unwrap(), None);
+        memory.fill(Side::Receive, 99_996..100_000, &22u32.to_ne_bytes()).unwrap();
+        let found = memory.first_difference(Side::Receive, 8..100_000, tile, 4, 1).unwrap();
+        assert_eq!(found, Some((24_997, 22u32.to_ne_bytes().to_vec())));
+        assert_eq!(memory.first_difference(Side::Receive, 8..100_000, tile, 4, 2).unwrap(), None);
+    }
+}

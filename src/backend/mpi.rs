@@ -1,0 +1,199 @@
+//! The MPI library's own collectives, blocking and non-blocking.
+//!
+//! This goes through `mpi::ffi`, because the safe layer has no in-place calls and drops return codes.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+use mpi::ffi;
+
+use super::{Call, Collectives, Fault, Unsupported, reduce};
+use crate::collective::{Collective, DataType, Op};
+use crate::group::Group;
+use crate::model::{Placement, Task};
+
+const OPS: [Op; 4] = [Op::Sum, Op::Prod, Op::Min, Op::Max];
+
+/// `MPI_IN_PLACE` is a macro, which the bindings lack. MPICH and its relatives, whose handles are
+/// ints, define it as -1; Open MPI and the standard ABI, whose handles are pointers, as 1.
+const IN_PLACE: *mut c_void =
+    std::ptr::without_provenance_mut(if size_of::<ffi::MPI_Comm>() == size_of::<c_int>() { usize::MAX } else { 1 });
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Completion {
+    Blocking,
+    /// The `MPI_I...` call, then a wait.
+    Nonblocking,
+}
+
+pub struct Mpi {
+    comm: ffi::MPI_Comm,
+    completion: Completion,
+    /// MPI has no 16-bit floats, so these reduce them: f16's in the order of `OPS`, then bf16's.
+    half_ops: [ffi::MPI_Op; 8],
+}
+
+pub fn checked(code: c_int) -> Result<(), Fault> {
+    if code == ffi::MPI_SUCCESS as c_int {
+        return Ok(());
+    }
+    let mut text = vec![0 as c_char; ffi::MPI_MAX_ERROR_STRING as usize + 1];
+    let mut length = 0;
+    // SAFETY: the buffer has the length that MPI requires, and a final zero that it leaves alone.
+    let text = unsafe {
+        ffi::PMPI_Error_string(code, text.as_mut_ptr(), &raw mut length);
+        CStr::from_ptr(text.as_ptr())
+    };
+    Err(Fault(format!("MPI returned an error: {}", text.to_string_lossy())))
+}
+
+unsafe extern "C" fn reduce_halves<const INDEX: usize>(
+    from: *mut c_void,
+    into: *mut c_void,
+    count: *mut c_int,
+    _: *mut ffi::MPI_Datatype,
+) {
+    let dtype = if INDEX < OPS.len() { DataType::F16 } else { DataType::Bf16 };
+    // SAFETY: MPI passes two separate arrays of `count` 16-bit elements, and a count of 0 is left out.
+    unsafe {
+        let bytes = 2 * *count as usize;
+        if bytes > 0 {
+            let (into, from) =
+                (std::slice::from_raw_parts_mut(into.cast(), bytes), std::slice::from_raw_parts(from.cast(), bytes));
+            reduce::combine(dtype, OPS[INDEX % OPS.len()], into, from);
+        }
+    }
+}
+
+impl Mpi {
+    pub fn new(group: &Group, completion: Completion) -> Self {
+        let functions = [
+            reduce_halves::<0>,
+            reduce_halves::<1>,
+            reduce_halves::<2>,
+            reduce_halves::<3>,
+            reduce_halves::<4>,
+            reduce_halves::<5>,
+            reduce_halves::<6>,
+            reduce_halves::<7>,
+        ];
+        // SAFETY: MPI is running, and each function has the signature of a user operation.
+        let half_ops = functions.map(|function| unsafe {
+            let mut op = ffi::RSMPI_SUM;
+            ffi::PMPI_Op_create(Some(function), 1, &raw mut op);
+            op
+        });
+        Self { comm: group.data(), completion, half_ops }
+    }
+
+    fn handles(&self, dtype: DataType, op: Op) -> (ffi::MPI_Datatype, ffi::MPI_Op) {
+        let op = OPS.iter().position(|&known| known == op).unwrap_or(0);
+        // SAFETY: these statics are constants.
+        unsafe {
+            let builtin = [ffi::RSMPI_SUM, ffi::RSMPI_PROD, ffi::RSMPI_MIN, ffi::RSMPI_MAX][op];
+            match dtype {
+                DataType::I8 => (ffi::RSMPI_INT8_T, builtin),
+                DataType::U8 => (ffi::RSMPI_UINT8_T, builtin),
+                DataType::I32 => (ffi::RSMPI_INT32_T, builtin),
+                DataType::U32 => (ffi::RSMPI_UINT32_T, builtin),
+                DataType::I64 => (ffi::RSMPI_INT64_T, builtin),
+                DataType::U64 => (ffi::RSMPI_UINT64_T, builtin),
+                DataType::F16 => (ffi::RSMPI_UINT16_T, self.half_ops[op]),
+                DataType::Bf16 => (ffi::RSMPI_UINT16_T, self.half_ops[OPS.len() + op]),
+                DataType::F32 => (ffi::RSMPI_FLOAT, builtin),
+                DataType::F64 => (ffi::RSMPI_DOUBLE, builtin),
+            }
+        }
+    }
+
+    fn send_recv(&self, call: &Call, count: c_int, dtype: ffi::MPI_Datatype) -> Result<(), Fault> {
+        let (rank, ranks) = (call.seat.rank as c_int, call.seat.ranks as c_int);
+        let (next, previous) = ((rank + 1) % ranks, (rank + ranks - 1) % ranks);
+        let (input, output, comm) = (call.input.cast(), call.output.cast(), self.comm);
+        // SAFETY: a `Call` points at `count` elements of input and output, and both requests end here.
+        unsafe {
+            let ignore = ffi::RSMPI_STATUS_IGNORE;
+            if call.in_place {
+                checked(ffi::MPI_Sendrecv_replace(output, count, dtype, next, 0, previous, 0, comm, ignore))
+            } else if self.completion == Completion::Blocking {
+                checked(ffi::MPI_Sendrecv(
+                    input, count, dtype, next, 0, output, count, dtype, previous, 0, comm, ignore,
+                ))
+            } else {
+                let mut requests = [ffi::RSMPI_REQUEST_NULL; 2];
+                checked(ffi::MPI_Irecv(output, count, dtype, previous, 0, comm, &raw mut requests[0]))?;
+                checked(ffi::MPI_Isend(input, count, dtype, next, 0, comm, &raw mut requests[1]))?;
+                checked(ffi::MPI_Waitall(2, requests.as_mut_ptr(), ffi::RSMPI_STATUSES_IGNORE))
+            }
+        }
+    }
+}
+
+impl Collectives for Mpi {
+    fn support(&self, task: &Task, ranks: usize) -> Result<Option<&'static str>, Unsupported> {
+        let collective = task.workload.collective();
+        if task.op == Some(Op::Avg) {
+            return Err(Unsupported::Combination("MPI has no avg reduction"));
+        }
+        let replaces = collective == Some(Collective::SendRecv) && task.placement == Some(Placement::InPlace);
+        if replaces && self.completion == Completion::Nonblocking {
+            return Err(Unsupported::Combination("MPI 3 has no non-blocking send-recv in place"));
+        }
+        let elements = collective.zip(task.dtype).map_or(0, |(collective, dtype)| {
+            // Libraries build a reduce-scatter on a reduce of the whole vector, with an int count.
+            let blocks = if collective == Collective::ReduceScatter { ranks as u64 } else { 1 };
+            collective.count(task.bytes, dtype, ranks) * blocks
+        });
+        if c_int::try_from(elements).is_err() {
+            return Err(Unsupported::Size("MPI counts are limited to 2,147,483,647 elements"));
+        }
+        let is_ours = task.op.is_some() && task.dtype.is_some_and(|dtype| dtype.width() == 2);
+        Ok(is_ours
+            .then_some("MPI has no 16-bit floats: the reduction is collscope's own user operation, not the library's"))
+    }
+
+    fn scatters_to_start(&self) -> bool {
+        true
+    }
+
+    fn start(&mut self, call: &Call) -> Result<(), Fault> {
+        let (dtype, op) = self.handles(call.dtype, call.op);
+        let (count, root) = (call.seat.count as c_int, call.seat.root as c_int);
+        let (input, output) = (call.input.cast::<c_void>(), call.output.cast::<c_void>());
+        let in_place_here = call.in_place && (call.seat.is_root() || !call.collective.rules().rooted);
+        let [send, scattered] = if in_place_here { [IN_PLACE; 2] } else { [input, output] };
+
+        macro_rules! either {
+            ($blocking:ident, $nonblocking:ident $(, $argument:expr)*) => {
+                // SAFETY: a `Call` points at the input and output that its collective's rules give, and
+                // the request ends before this returns.
+                unsafe {
+                    if self.completion == Completion::Blocking {
+                        checked(ffi::$blocking($($argument,)* self.comm))
+                    } else {
+                        let mut request = ffi::RSMPI_REQUEST_NULL;
+                        checked(ffi::$nonblocking($($argument,)* self.comm, &raw mut request))?;
+                        checked(ffi::MPI_Wait(&raw mut request, ffi::RSMPI_STATUS_IGNORE))
+                    }
+                }
+            };
+        }
+        let message = if call.seat.is_root() { input } else { output };
+        match call.collective {
+            Collective::AllReduce => either!(MPI_Allreduce, MPI_Iallreduce, send, output, count, dtype, op),
+            Collective::AllGather => either!(MPI_Allgather, MPI_Iallgather, send, count, dtype, output, count, dtype),
+            Collective::ReduceScatter => {
+                either!(MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, send, output, count, dtype, op)
+            }
+            Collective::AllToAll => either!(MPI_Alltoall, MPI_Ialltoall, send, count, dtype, output, count, dtype),
+            Collective::Broadcast => either!(MPI_Bcast, MPI_Ibcast, message, count, dtype, root),
+            Collective::Reduce => either!(MPI_Reduce, MPI_Ireduce, send, output, count, dtype, op, root),
+            Collective::Gather => either!(MPI_Gather, MPI_Igather, send, count, dtype, output, count, dtype, root),
+            Collective::Scatter => {
+                either!(MPI_Scatter, MPI_Iscatter, input, count, dtype, scattered, count, dtype, root)
+            }
+            Collective::SendRecv => self.send_recv(call, count, dtype),
+            Collective::Barrier => either!(MPI_Barrier, MPI_Ibarrier),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! A pair of buffers, and where a call's input and output lie in them.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use super::Fault;
+use crate::collective::{Collective, DataType, Op, Pattern, Seat, Source};
+use crate::model::{Placement, Task};
+use crate::units::{Bytes, Rank};
+
+/// No valid value of any type has this in every byte.
+const POISON: u8 = 0xa5;
+/// Bytes after the output that a call must leave alone.
+const GUARD: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Send = 0,
+    Receive = 1,
+}
+
+/// Two equal buffers in one kind of memory. Ranges are in bytes, and work is done on return.
+pub trait Storage {
+    /// Replaces the buffers; their contents are then undefined.
+    fn allocate(&mut self, bytes: usize) -> Result<(), Fault>;
+
+    fn address(&mut self, side: Side) -> *mut u8;
+
+    /// Repeats `tile` over the range.
+    fn fill(&mut self, side: Side, range: Range<usize>, tile: &[u8]) -> Result<(), Fault>;
+
+    /// The index and bytes of the first element whose bits, read as an integer, are further than
+    /// `tolerance` from those of the repeated `tile`.
+    fn first_difference(
+        &mut self,
+        side: Side,
+        range: Range<usize>,
+        tile: &[u8],
+        width: usize,
+        tolerance: u64,
+    ) -> Result<Option<(usize, Vec<u8>)>, Fault>;
+}
+
+/// One collective call on one rank. Its pointers are valid, for as much as the collective's rules
+/// say, while it borrows the workspace.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub collective: Collective,
+    pub dtype: DataType,
+    pub op: Op,
+    pub seat: Seat,
+    pub in_place: bool,
+    pub input: *mut u8,
+    pub output: *mut u8,
+    pub(super) buffers: PhantomData<&'a mut ()>,
+}
+
+/// Where one rank's data lies for one task.
+pub struct Layout {
+    collective: Collective,
+    dtype: DataType,
+    op: Option<Op>,
+    seat: Seat,
+    input_side: Side,
+    input: Range<usize>,
+    output_start: usize,
+}
+
+impl Layout {
+    fn output_blocks(&self) -> impl Iterator<Item = (Range<usize>, Source)> {
+        let block = self.seat.count * self.dtype.width();
+        let ranges = (0..).map(move |index| self.output_start + index * block..self.output_start + (index + 1) * block);
+        ranges.zip((self.collective.rules().output)(self.seat))
+    }
+
+    /// The end of everything that the call may write.
+    fn written_end(&self) -> usize {
+        let total = self.collective.blocks(self.seat.ranks) as usize * self.seat.count * self.dtype.width();
+        // NCCL also copies a broadcast into the root's own output.
+        let whole = self.input_side == Side::Receive || self.collective == Collective::Broadcast;
+        if whole { total } else { self.output_blocks().last().map_or(total, |(range, _)| range.end) }
+    }
+
+    fn own_input(&self) -> Source {
+        Source::Copy { rank: self.seat.rank, offset: 0 }
+    }
+}
+
+pub struct Workspace {
+    storage: Box<dyn Storage>,
+    rank: Rank,
+    ranks: usize,
+    capacity: Bytes,
+    /// The send buffer holds ones of this type up to here.
+    ones: Option<(DataType, usize)>,
+}
+
+impl Workspace {
+    pub fn new(storage: Box<dyn Storage>, rank: Rank, ranks: usize) -> Self {
+        Self { storage, rank, ranks, capacity: Bytes(0), ones: None }
+    }
+
+    pub fn capacity(&self) -> Bytes {
+        self.capacity
+    }
+
+    pub fn reserve(&mut self, size: Bytes) -> Result<(), Fault> {
+        if size > self.capacity || self.capacity.0 == 0 {
+            (self.capacity, self.ones) = (Bytes(0), None);
+            self.storage.allocate(size.0 as usize + GUARD)?;
+            self.capacity = size;
+        }
+        Ok(())
+    }
+
+    pub fn layout(&self, collective: Collective, task: &Task, scatters_to_start: bool) -> Layout {
+        assert!(task.bytes <= self.capacity, "buffers are reserved before a task runs");
+        let dtype = task.dtype.unwrap_or(DataType::U8);
+        let count = collective.count(task.bytes, dtype, self.ranks) as usize;
+        let seat = Seat { rank: self.rank, ranks: self.ranks, root: task.root.unwrap_or(0), count };
+        let (rules, width) = (collective.rules(), dtype.width());
+        let input = (rules.input)(seat);
+        let (input_side, input, output_start) = match task.placement {
+            Some(Placement::InPlace) if scatters_to_start && collective == Collective::ReduceScatter => {
+                (Side::Receive, input, 0)
+            }
+            Some(Placement::InPlace) => (Side::Receive, input, (rules.output_start)(seat)),
+            _ => (Side::Send, 0..input.len(), 0),
+        };
+        let input = input.start * width..input.end * width;
+        Layout { collective, dtype, op: task.op, seat, input_side, input, output_start: output_start * width }
+    }
+
+    pub fn call(&mut self, layout: &Layout) -> Call<'_> {
+        Call {
+            collective: layout.collective,
+            dtype: layout.dtype,
+            op: layout.op.unwrap_or(Op::Sum),
+            seat: layout.seat,
+            in_place: layout.input_side == Side::Receive,
+            input: self.storage.address(layout.input_side).wrapping_add(layout.input.start),
+            output: self.storage.address(Side::Receive).wrapping_add(layout.output_start),
+            buffers: PhantomData,
+        }
+    }
+
+    /// Loads inputs that any number of calls leave finite and normal, since infinities and denormals
+    /// can change a reduction's speed: ones, or zeros where a sum feeds on its own result.
+    pub fn load_for_timing(&mut self, layout: &Layout) -> Result<(), Fault> {
+        let feeds_back = layout.input_side == Side::Receive && matches!(layout.op, Some(Op::Sum | Op::Avg));
+        let mut element = Vec::new();
+        layout.dtype.encode(if feeds_back { 0.0 } else { 1.0 }, &mut element);
+        let mut range = layout.input.clone();
+        if layout.input_side == Side::Send {
+            let loaded = self.ones.filter(|&(dtype, _)| dtype == layout.dtype).map_or(0, |(_, end)| end);
+            range.start = loaded.min(range.end);
+            self.ones = Some((layout.dtype, loaded.max(range.end)));
+        }
+        self.storage.fill(layout.input_side, range, &element)
+    }
+
+    /// Poisons the output and loads this rank's part of the pattern.
+    pub fn load_for_check(&mut self, layout: &Layout, salt: u64) -> Result<(), Fault> {
+        self.ones = self.ones.filter(|_| layout.input_side == Side::Receive);
+        self.storage.fill(Side::Receive, 0..layout.written_end() + GUARD, &[POISON])?;
+        let pattern = Pattern::new(layout.dtype, layout.op, self.ranks, salt);
+        let tile = pattern.tile(layout.own_input(), layout.input.len() / layout.dtype.width());
+        self.storage.fill(layout.input_side, layout.input.clone(), &tile)
+    }
+
+    /// Describes the first thing that one call after `load_for_check` got wrong.
+    pub fn check(&mut self, layout: &Layout, salt: u64) -> Result<Option<String>, Fault> {
+        let pattern = Pattern::new(layout.dtype, layout.op, self.ranks, salt);
+        let width = layout.dtype.width();
+        let mut compare = |name: &str, side, range: Range<usize>, first_element: usize, source, tolerance| {
+            let tile = pattern.tile(source, range.len() / width);
+            let difference = self.storage.first_difference(side, range, &tile, width, tolerance)?;
+            Ok(difference.map(|(index, found)| {
+                let expected = layout.dtype.describe(&tile[index * width % tile.len()..][..width]);
+                let unwritten = found.iter().all(|&byte| byte == POISON);
+                let found = if unwritten {
+                    "was never written".into()
+                } else {
+                    format!("is {}", layout.dtype.describe(&found))
+                };
+                format!("{name} element {} {found}, and should be {expected}", first_element + index)
+            }))
+        };
+        for (block, (range, source)) in layout.output_blocks().enumerate() {
+            let wrong =
+                compare("output", Side::Receive, range, block * layout.seat.count, source, pattern.tolerance())?;
+            if wrong.is_some() {
+                return Ok(wrong);
+            }
+        }
+        if layout.input_side == Side::Send || layout.collective == Collective::Broadcast {
+            let changed = compare("input", layout.input_side, layout.input.clone(), 0, layout.own_input(), 0)?;
+            if changed.is_some() {
+                return Ok(changed);
+            }
+        }
+        let guard = layout.written_end()..layout.written_end() + GUARD;
+        let overrun = self.storage.first_difference(Side::Receive, guard, &[POISON], 1, 0)?;
+        Ok(overrun.map(|(index, _)| format!("the call wrote {} bytes past the end of its output", index + 1)))
+    }
+}

@@ -1,0 +1,150 @@
+//! The options of `run`, and the plan that they describe.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+use strum::VariantArray;
+
+use super::Looks;
+use super::foreign::Foreign;
+use crate::collective::{DataType, Op};
+use crate::model::{Backend, Length, Placement, Plan, Roots, Sizes, Timing, Workload, parse_list};
+use crate::units::{Bytes, MIB};
+
+const LAUNCHING: &str = "Launching";
+const CASES: &str = "What to measure";
+const EFFORT: &str = "How long";
+
+#[derive(Args)]
+#[command(args_override_self = true, allow_negative_numbers = true)]
+pub struct RunArgs {
+    /// all-reduce, all-gather, reduce-scatter, all-to-all, broadcast, reduce, gather, scatter, send-recv or barrier;
+    /// all means these ten
+    #[arg(value_name = "WORKLOAD", default_value = "all-reduce,all-gather")]
+    workloads: Vec<String>,
+
+    /// Ranks to launch [default: one per core, up to 8]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = LAUNCHING)]
+    pub np: Option<u32>,
+    /// Launch with this command, such as 'srun -N2 -n16'; collscope appends its own path and arguments
+    #[arg(long, value_name = "CMD", conflicts_with = "np", help_heading = LAUNCHING)]
+    pub launcher: Option<String>,
+    /// Repeat the whole launch N times into one profile
+    #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u32).range(1..=50), conflicts_with = "forever", help_heading = LAUNCHING)]
+    pub launches: u32,
+    /// Seconds without progress before a hang is declared; 0 for never
+    #[arg(short = 'T', long, value_name = "SECONDS", default_value = "60", value_parser = duration, help_heading = LAUNCHING)]
+    timeout: Duration,
+
+    /// mpi or mpi-nonblocking, separated by commas [default: mpi]
+    #[arg(long, alias = "backends", value_name = "A,B", help_heading = CASES)]
+    backend: Vec<String>,
+    /// First size; 8M is 8 MiB
+    #[arg(short = 'b', long, alias = "minbytes", value_name = "SIZE", help_heading = CASES)]
+    min_bytes: Option<Bytes>,
+    /// Last size [default: 64M, or 1G on GPUs]
+    #[arg(short = 'e', long, alias = "maxbytes", value_name = "SIZE", help_heading = CASES)]
+    max_bytes: Option<Bytes>,
+    /// Multiply each size by this [default: 2]
+    #[arg(short, long, alias = "stepfactor", value_name = "N", help_heading = CASES)]
+    factor: Option<u64>,
+    /// Add this to each size instead
+    #[arg(short = 'i', long, alias = "stepbytes", value_name = "SIZE", help_heading = CASES)]
+    step: Option<Bytes>,
+    /// i8, u8, i32, u32, i64, u64, f16, bf16, f32, f64 or all
+    #[arg(short, long, alias = "datatype", value_name = "TYPE", default_value = "f32", help_heading = CASES)]
+    dtype: String,
+    /// sum, prod, min, max, avg or all
+    #[arg(short, long, default_value = "sum", help_heading = CASES)]
+    op: String,
+    /// The root's rank, or all
+    #[arg(short, long, value_name = "RANK", default_value = "0", value_parser = roots, help_heading = CASES)]
+    root: Roots,
+    /// Use one buffer for input and output
+    #[arg(long, help_heading = CASES)]
+    in_place: bool,
+    /// isolated (a barrier, then one call), pipelined (calls back to back, as nccl-tests) or all
+    #[arg(long, value_name = "MODE", default_value = "isolated", help_heading = CASES)]
+    timing: String,
+    /// 1 verifies every case on every rank; 0 does not
+    #[arg(short, long, value_name = "0|1", default_value = "1", help_heading = CASES)]
+    check: u32,
+
+    /// Timed calls per case [default: until the interval is tight]
+    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..=1 << 40), help_heading = EFFORT)]
+    iters: Option<u64>,
+    /// Warm-up calls per case
+    #[arg(short, long, aliases = ["warmup_iters", "warmup-iters"], value_name = "N", value_parser = value_parser!(u64).range(..=1 << 40), help_heading = EFFORT)]
+    warmup: Option<u64>,
+    /// Keep sweeping for this long, such as 10m
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = EFFORT)]
+    duration: Option<Duration>,
+    /// Keep sweeping until stopped
+    #[arg(long, conflicts_with = "duration", help_heading = EFFORT)]
+    forever: bool,
+
+    /// Save the profile here; .json.gz compresses [default: a new time-stamped file]
+    #[arg(short = 'J', long, alias = "output_file", value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub looks: Looks,
+    #[command(flatten)]
+    _foreign: Foreign,
+}
+
+/// Plain numbers are seconds.
+fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    parsed.ok_or_else(|| "write seconds, or a time such as 90s or 10m".into())
+}
+
+fn roots(text: &str) -> Result<Roots, String> {
+    if text.eq_ignore_ascii_case("all") {
+        return Ok(Roots::All);
+    }
+    text.parse().map(Roots::One).map_err(|_| "write a rank, or all".into())
+}
+
+impl RunArgs {
+    pub fn hang_timeout(&self) -> Duration {
+        if self.timeout.is_zero() { Duration::MAX } else { self.timeout }
+    }
+
+    pub fn plan(&self) -> Result<Plan, String> {
+        // As in nccl-tests, a factor above 1 wins over a step, and a factor of 1 means steps of 1 MiB.
+        let step_bytes = match self.factor {
+            Some(1) => self.step.or(Some(Bytes(MIB))),
+            Some(_) => None,
+            None => self.step,
+        };
+        let first_bytes = self.min_bytes.unwrap_or(Bytes(8).min(self.max_bytes.unwrap_or(Bytes(8))));
+        let sizes = Sizes { first_bytes, last_bytes: self.max_bytes, factor: self.factor.unwrap_or(2), step_bytes };
+        sizes.check()?;
+        Ok(Plan {
+            workloads: parse_list(&self.workloads.join(","), &Workload::collectives())?,
+            backends: if self.backend.is_empty() {
+                Vec::new()
+            } else {
+                parse_list(&self.backend.join(","), Backend::VARIANTS)?
+            },
+            sizes,
+            dtypes: parse_list(&self.dtype, DataType::VARIANTS)?,
+            ops: parse_list(&self.op, Op::VARIANTS)?,
+            roots: self.root,
+            placements: vec![if self.in_place { Placement::InPlace } else { Placement::OutOfPlace }],
+            timings: parse_list(&self.timing, Timing::VARIANTS)?,
+            calls: self.iters,
+            warmup_calls: self.warmup,
+            verify: self.check > 0,
+            length: match self.duration {
+                Some(duration) => Length::DurationNs(duration.into()),
+                None if self.forever => Length::Forever,
+                None => Length::Once,
+            },
+        })
+    }
+}

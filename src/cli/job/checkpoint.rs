@@ -1,0 +1,33 @@
+//! Saves the profile as the run goes, on a thread of its own so that a slow disk holds nothing up.
+
+use std::path::Path;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use super::session::Shared;
+use crate::store;
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+/// Saves at once on each `nudge`, and returns when their sender is dropped.
+pub fn keep_saving(shared: &Shared, output: &Path, nudges: &Receiver<()>) {
+    let (mut period, mut saved, mut is_failing) = (PERIOD, 0, false);
+    while nudges.recv_timeout(period) != Err(RecvTimeoutError::Disconnected) {
+        let (profile, revision) = shared.snapshot();
+        // An older file stays until there is something to put in its place.
+        if revision == saved || profile.cases.is_empty() {
+            continue;
+        }
+        let began = Instant::now();
+        let outcome = store::save(&profile, output);
+        period = PERIOD.max(10 * began.elapsed());
+        match &outcome {
+            Ok(()) => saved = revision,
+            Err(error) if !is_failing => {
+                shared.notify(format!("checkpoints are failing ({error}); the run goes on, and saving is tried again"));
+            }
+            Err(_) => {}
+        }
+        is_failing = outcome.is_err();
+    }
+}

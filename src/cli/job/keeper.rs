@@ -1,0 +1,83 @@
+//! The parent of each rank. It sleeps until the rank ends, and says how it died, which a killed
+//! process cannot do itself and launchers do in many different and sometimes wrong ways.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+use crate::cli::Exit;
+use crate::engine::{self, Abandoned, Notes};
+use crate::probe::Launched;
+use crate::wire::{self, Brief, Decoder, Line, Note};
+
+/// A launcher kills the whole job once this process ends, so the profile gets this long to be saved first.
+const LINGER: Duration = Duration::from_secs(3);
+/// When a scheduler ends a job it signals one process after another; this lets the signal reach the keeper too.
+const SIGNAL_SPREAD: Duration = Duration::from_millis(300);
+
+fn read_brief(word: &str) -> Result<Brief> {
+    wire::from_word(word)
+        .context("this rank's collscope is not the version that launched it: install the same one on every host")
+}
+
+pub fn describe(status: ExitStatus) -> String {
+    match status.signal() {
+        Some(signal) => format!(
+            "was killed by signal {signal} ({})",
+            signal_hook::low_level::signal_name(signal).unwrap_or("unknown")
+        ),
+        None => format!("exited with status {}", status.code().unwrap_or(-1)),
+    }
+}
+
+fn rank_command(word: &str) -> std::io::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["rank", word]);
+    Ok(command)
+}
+
+pub fn keep(word: &str) -> Result<Exit> {
+    let brief = read_brief(word)?;
+    let mut notes = Notes::new(Launched::detect().map_or(0, |launched| launched.rank), brief.direct);
+    let mut command = rank_command(word)?;
+    if !notes.are_heard() {
+        command.stdout(Stdio::piped());
+    }
+    let mut rank = command.spawn().context("cannot start a rank")?;
+    // Once it has joined, the rank says where its notes go.
+    let mut decoder = Decoder::default();
+    for line in rank.stdout.take().into_iter().flat_map(|stdout| BufReader::new(stdout).lines().map_while(Result::ok)) {
+        if let Line::Message(joined) = decoder.feed(&line) {
+            notes = joined;
+            break;
+        }
+    }
+    let status = rank.wait()?;
+    if status.success() {
+        return Ok(Exit::Done);
+    }
+    if [Signal::TERM, Signal::INT, Signal::HUP].iter().any(|signal| status.signal() == Some(signal.as_raw())) {
+        std::thread::sleep(SIGNAL_SPREAD);
+    }
+    notes.send(&Note::Died { rank: notes.rank, how: describe(status), by_signal: status.signal().is_some() });
+    std::thread::sleep(LINGER);
+    Ok(Exit::JobFailed)
+}
+
+pub fn be_rank(word: &str) -> Result<Exit> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    match engine::run_rank(&read_brief(word)?)? {
+        Ok(()) => Ok(Exit::Done),
+        // Libraries' exit handlers may wait for the other ranks.
+        Err(Abandoned) => signal_hook::low_level::exit(4),
+    }
+}
+
+/// Joins the job as rank 0 only to send the other ranks home.
+pub fn dismiss(brief: &Brief) {
+    let _ = rank_command(&wire::to_word(brief)).and_then(|mut rank| rank.stdin(Stdio::null()).output());
+}

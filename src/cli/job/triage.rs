@@ -1,0 +1,214 @@
+//! Works out from the ranks' notes, or from their silence, who ended a job.
+
+use std::collections::BTreeMap;
+use std::process::ExitStatus;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use regex::Regex;
+
+use super::keeper::describe;
+use crate::model::{Ending, Finding, Kind, Memory, Profile, Severity};
+use crate::text::counted;
+use crate::units::Rank;
+use crate::wire::Note;
+
+/// Watchdogs fire within a tick or two of each other; this is the wait for all of them.
+const STALL_WINDOW: Duration = Duration::from_millis(1500);
+/// One death brings on others, and the first to be heard is not always the first.
+const DEATH_WINDOW: Duration = Duration::from_millis(300);
+/// Beyond the timeout: how long total silence lasts before it means that every watchdog is frozen too.
+const SILENCE_MARGIN: Duration = Duration::from_secs(3);
+
+/// How Open MPI and Slurm name the process that ended a job.
+static BLAMED_BY_LAUNCHER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?:process rank|error: \S+: task) (\d+)\b").expect("valid"));
+
+#[derive(Clone, Copy)]
+struct Stall {
+    position: u64,
+    waiting: bool,
+}
+
+pub struct Triage {
+    timeout: Duration,
+    /// Time without a word from the job. It is summed in small steps, so that being suspended does not count.
+    silence: Duration,
+    last_look: Instant,
+    stalls: BTreeMap<Rank, Stall>,
+    first_stall: Option<Instant>,
+    ends: Vec<Note>,
+    first_end: Option<Instant>,
+}
+
+impl Triage {
+    pub fn new(timeout: Duration) -> Self {
+        let (stalls, ends) = (BTreeMap::new(), Vec::new());
+        Self {
+            timeout,
+            silence: Duration::ZERO,
+            last_look: Instant::now(),
+            stalls,
+            first_stall: None,
+            ends,
+            first_end: None,
+        }
+    }
+
+    /// The job has moved on, so any stall was only a slow call.
+    pub fn hear_progress(&mut self) {
+        (self.silence, self.first_stall) = (Duration::ZERO, None);
+        self.stalls.clear();
+    }
+
+    pub fn take(&mut self, note: Note) {
+        match note {
+            Note::Alive => self.hear_progress(),
+            Note::Stalled { rank, position, waiting } => {
+                self.first_stall.get_or_insert_with(Instant::now);
+                self.stalls.insert(rank, Stall { position, waiting });
+            }
+            Note::Died { .. } | Note::Failed { .. } => {
+                self.first_end.get_or_insert_with(Instant::now);
+                self.ends.push(note);
+            }
+        }
+    }
+
+    /// Call this often. Before the ranks have joined, the launcher may be waiting in a queue, and reports a failure itself.
+    pub fn verdict(&mut self, profile: &Profile, has_joined: bool) -> Option<(Ending, Finding)> {
+        let step = std::mem::replace(&mut self.last_look, Instant::now()).elapsed().min(Duration::from_millis(200));
+        self.silence += if has_joined { step } else { Duration::ZERO };
+        let has_passed = |since: Option<Instant>, window| since.is_some_and(|since| since.elapsed() >= window);
+        if has_passed(self.first_stall, STALL_WINDOW) || self.silence >= self.timeout.saturating_add(SILENCE_MARGIN) {
+            return Some((Ending::Hang, self.hang(profile)));
+        }
+        self.death(profile)
+            .filter(|_| has_joined && has_passed(self.first_end, DEATH_WINDOW))
+            .map(|finding| (Ending::RankDied, finding))
+    }
+
+    pub fn failed_launch(&self, status: ExitStatus) -> String {
+        let cause =
+            self.first_cause().map_or_else(|| format!("the launcher {}", describe(status)), ToString::to_string);
+        format!(
+            "{cause} before the ranks had started. Check the launcher's options, and that it belongs to {}.",
+            crate::group::library()
+        )
+    }
+
+    /// For a launcher that ended without rank 0's goodbye.
+    pub fn post_mortem(&self, profile: &Profile, status: ExitStatus) -> Finding {
+        self.death(profile).unwrap_or_else(|| {
+            let blamed = profile.log.iter().find_map(|line| BLAMED_BY_LAUNCHER.captures(line)?[1].parse().ok());
+            match blamed {
+                Some(rank) => died(profile, &[rank], &format!("{} died", profile.job.locate(&[rank])), ""),
+                None => died(profile, &[], &format!("The launcher {} without naming a rank", describe(status)), ""),
+            }
+        })
+    }
+
+    /// A crash or a kill explains the errors and exits around it, and an error explains an exit.
+    fn first_cause(&self) -> Option<&Note> {
+        self.ends.iter().min_by_key(|note| match note {
+            Note::Died { by_signal: true, how, .. } if !how.contains("SIGABRT") => 0,
+            Note::Failed { .. } => 1,
+            _ => 2,
+        })
+    }
+
+    fn death(&self, profile: &Profile) -> Option<Finding> {
+        match self.first_cause()? {
+            Note::Died { rank, how, .. } => {
+                Some(died(profile, &[*rank], &format!("{} {how}", profile.job.locate(&[*rank])), ""))
+            }
+            Note::Failed { rank, error } => Some(died(
+                profile,
+                &[*rank],
+                &format!("{} failed", profile.job.locate(&[*rank])),
+                &format!(": {error}"),
+            )),
+            _ => None,
+        }
+    }
+
+    /// The ranks that the others wait for, and the evidence.
+    fn suspects(&self, profile: &Profile) -> (Vec<Rank>, &'static str) {
+        let ranks = &profile.job.ranks;
+        let silent: Vec<Rank> =
+            (0..ranks.len()).filter(|rank| ranks[*rank].watched && !self.stalls.contains_key(rank)).collect();
+        if !silent.is_empty() {
+            return (silent, "silent: stopped, frozen or cut off");
+        }
+        let those = |test: &dyn Fn(&Stall) -> bool| -> Option<Vec<Rank>> {
+            let found: Vec<Rank> = self.stalls.iter().filter(|(_, stall)| test(stall)).map(|(&rank, _)| rank).collect();
+            (!found.is_empty() && found.len() < self.stalls.len()).then_some(found)
+        };
+        let furthest_back = self.stalls.values().map(|stall| stall.position).min();
+        let idle = those(&|stall| !stall.waiting).map(|ranks| (ranks, "blocked, using no CPU, while the others wait"));
+        let behind = || those(&|stall| Some(stall.position) == furthest_back).map(|ranks| (ranks, "behind the others"));
+        idle.or_else(behind)
+            .unwrap_or_else(|| (self.stalls.keys().copied().collect(), "inside the same call, so none stands out"))
+    }
+
+    fn hang(&self, profile: &Profile) -> Finding {
+        let (suspects, evidence) = self.suspects(profile);
+        let verb = if suspects.len() == 1 { "is" } else { "are" };
+        let timeout = humantime::format_duration(self.timeout);
+        let mut message = format!(
+            "No progress for {timeout} {}: {} {verb} {evidence}.",
+            during(profile),
+            profile.job.locate(&suspects)
+        );
+        let unheard = profile.job.ranks.iter().filter(|rank| !rank.watched).count();
+        if unheard > 0 {
+            message = format!("{message} {} could report only on the launcher's stderr.", counted(unheard, "rank"));
+        }
+        let advice = "Check the named hosts' load, kernel log and links, and try the job without them. If one call can rightly take this long, raise -T.";
+        Finding::new(Kind::Hang, Severity::Error, message, advice).on(&profile.job, &suspects)
+    }
+}
+
+fn during(profile: &Profile) -> String {
+    match profile.current() {
+        Some(case) => format!("during {}", case.label()),
+        None if profile.cases.is_empty() => "while starting".into(),
+        None => "between cases".into(),
+    }
+}
+
+fn died(profile: &Profile, ranks: &[Rank], what: &str, detail: &str) -> Finding {
+    let advice = match profile.current() {
+        Some(case) if case.memory == Memory::Gpu && case.backend.starts_with("mpi") => {
+            "An MPI that claims CUDA support can still crash on device memory in some calls. Check that its transport (often UCX) was built with CUDA, or use --backend host-transfer."
+        }
+        _ => {
+            "Read what the job printed. SIGKILL usually means the out-of-memory killer or the scheduler: check dmesg there, and lower -e. SIGSEGV or SIGBUS points at the library, or at a full /dev/shm."
+        }
+    };
+    Finding::new(Kind::RankDied, Severity::Error, format!("{what} {}{detail}.", during(profile)), advice)
+        .on(&profile.job, ranks)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Job, RankInfo};
+
+    fn suspects(stalls: &[(Rank, u64, bool)]) -> Vec<Rank> {
+        let job = Job { ranks: vec![RankInfo { watched: true, ..RankInfo::default() }; 3], ..Job::default() };
+        let mut triage = Triage::new(Duration::ZERO);
+        for &(rank, position, waiting) in stalls {
+            triage.take(Note::Stalled { rank, position, waiting });
+        }
+        triage.suspects(&Profile { job: job.into(), ..Profile::default() }).0
+    }
+
+    #[test]
+    fn silence_outweighs_idleness_which_outweighs_being_behind() {
+        assert_eq!(suspects(&[(0, 1, false), (1, 2, true)]), [2]);
+        assert_eq!(suspects(&[(0, 1, true), (1, 2, false), (2, 2, true)]), [1]);
+        assert_eq!(suspects(&[(0, 1, true), (1, 2, true), (2, 2, true)]), [0]);
+        assert_eq!(suspects(&[(0, 2, true), (1, 2, true), (2, 2, true)]), [0, 1, 2]);
+    }
+}

@@ -1,0 +1,113 @@
+//! Arguments, launching, printing and exit codes.
+
+mod args;
+mod doctor;
+mod files;
+#[cfg(feature = "mpi")]
+mod job;
+#[cfg(feature = "mpi")]
+mod run;
+mod screen;
+mod signals;
+mod view;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use crate::analysis::Study;
+use crate::text::printable;
+use crate::{report, store};
+use args::{Cli, Subcommand};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done,
+    BadInput,
+    WrongResults,
+    JobFailed,
+    Signal(i32),
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(match exit {
+            Exit::Done => 0,
+            Exit::BadInput => 2,
+            Exit::WrongResults => 3,
+            Exit::JobFailed => 4,
+            Exit::Signal(number) => 128 + number as u8,
+        })
+    }
+}
+
+pub fn main() -> ExitCode {
+    // mpirun's spelling, which clap would read as `-n p`.
+    let arguments = std::env::args_os().map(|argument| if argument == "-np" { "--np".into() } else { argument });
+    let outcome = match Cli::try_parse_from(arguments) {
+        Ok(cli) => dispatch(cli.subcommand),
+        Err(_) if is_quiet_rank() => Ok(Exit::Done),
+        Err(error) => {
+            let _ = error.print();
+            Ok(if error.use_stderr() { Exit::BadInput } else { Exit::Done })
+        }
+    };
+    let exit = outcome.unwrap_or_else(|error| {
+        // Rank 0 meets the same error and reports it. If the others failed too, the launcher might kill it first.
+        if is_quiet_rank() {
+            return Exit::Done;
+        }
+        say(&format!("collscope: {error:#}"));
+        Exit::BadInput
+    });
+    exit.into()
+}
+
+fn is_quiet_rank() -> bool {
+    #[cfg(feature = "mpi")]
+    return std::env::args_os().nth(1).is_some_and(|word| word == "run")
+        && job::started_as_rank().is_some_and(|launched| launched.rank > 0);
+    #[cfg(not(feature = "mpi"))]
+    false
+}
+
+/// A line on stderr. Unlike `eprintln!`, it survives a closed pipe.
+fn say(message: &str) {
+    let lines: Vec<String> = message.lines().map(printable).collect();
+    let _ = io::stderr().write_all(format!("{}\n", lines.join("\n")).as_bytes());
+}
+
+fn dispatch(subcommand: Subcommand) -> Result<Exit> {
+    match subcommand {
+        #[cfg(feature = "mpi")]
+        Subcommand::Run(arguments) => return run::run(&arguments),
+        #[cfg(feature = "mpi")]
+        Subcommand::Keeper { brief } => return job::keep(&brief),
+        #[cfg(feature = "mpi")]
+        Subcommand::Rank { brief } => return job::be_rank(&brief),
+        #[cfg(not(feature = "mpi"))]
+        Subcommand::Run(_) | Subcommand::Keeper { .. } | Subcommand::Rank { .. } => {
+            anyhow::bail!(
+                "this is the viewer-only build, which cannot measure: build collscope with its default features"
+            )
+        }
+        Subcommand::View(arguments) => return view::view(&arguments),
+        Subcommand::Report(arguments) => {
+            let study = Study::of(files::load_all(&arguments.inputs)?);
+            files::emit(arguments.output.as_deref(), &arguments.inputs.files, |out| {
+                report::write(arguments.format, &study, out)
+            })?;
+        }
+        Subcommand::Doctor => files::print(doctor::write)?,
+        Subcommand::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "collscope", &mut script);
+            files::print(|out| out.write_all(&script))?;
+        }
+        Subcommand::Man => files::print(args::write_manual)?,
+        Subcommand::Schema => files::print(|out| out.write_all(store::schema().as_bytes()))?,
+    }
+    Ok(Exit::Done)
+}

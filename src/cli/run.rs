@@ -1,0 +1,141 @@
+//! `collscope run`: start a job or join one, show it, and say how it ended.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::args::RunArgs;
+use super::job::{self, Launch, Session};
+use super::screen;
+use super::signals::Signals;
+use super::{Exit, files, say};
+use crate::analysis::{Source, Study};
+use crate::model::{Ending, Profile};
+use crate::probe::Launched;
+use crate::report::{self, Format};
+use crate::store;
+use crate::wire::{self, Brief};
+
+pub fn run(arguments: &RunArgs) -> Result<Exit> {
+    let plan = arguments.plan().map_err(|error| anyhow!(error))?;
+    let launched = launched_directly(arguments)?;
+    let has_dashboard = screen::wants_dashboard(&arguments.looks);
+    let has_keys = has_dashboard && io::stdin().is_terminal();
+    let mut brief = Brief {
+        plan: Some(plan.clone()),
+        hang_timeout: arguments.hang_timeout(),
+        stay: has_keys,
+        direct: launched.is_some(),
+        notes_folder: None,
+    };
+    if launched.is_some_and(|launched| launched.rank > 0) {
+        return job::keep(&wire::to_word(&brief));
+    }
+
+    let output = arguments.output.clone().unwrap_or_else(|| files::fresh_name("json"));
+    if let Err(error) = check_output(&output) {
+        if launched.is_some() {
+            // The other ranks are waiting in MPI_Init, and not every launcher would end them.
+            brief.plan = None;
+            job::dismiss(&brief);
+        }
+        return Err(error);
+    }
+    let launch = match launched {
+        Some(_) => Launch::direct(),
+        None => Launch::choose(arguments.launcher.as_deref(), arguments.np, &plan)?,
+    };
+    let signals = Signals::catch()?;
+    let mut session =
+        Session::start(launch, brief, arguments.launches, blank_profile(), output.clone(), signals.clone());
+    let shown = if has_dashboard {
+        screen::dashboard(&mut session, &arguments.looks, has_keys, &signals)
+    } else {
+        screen::progress(&mut session, &signals);
+        Ok(())
+    };
+    let (profile, refusal) = session.finish();
+    if profile.cases.is_empty() && profile.findings.is_empty() {
+        return match (refusal, signals.received()) {
+            (Some(refusal), None) => bail!("{}", with_last_words(refusal, &profile, has_dashboard)),
+            (_, signal) => Ok(signal.map_or(Exit::Done, Exit::Signal)),
+        };
+    }
+
+    let kept_at = keep(&profile, &output);
+    let exit = exit_code(&profile, &signals);
+    let study = Study::of(vec![Source { name: output.display().to_string(), profile: profile.into(), live: false }]);
+    let printed = files::print_text(arguments.looks.ascii, |out| {
+        if has_dashboard { report::summary(&study, out) } else { report::write(Format::Text, &study, out) }?;
+        kept_at.iter().try_for_each(|path| {
+            writeln!(out, "\nProfile saved to {}", crate::text::printable(&path.display().to_string()))
+        })
+    });
+    let troubles: Vec<String> =
+        [shown.err(), printed.err()].into_iter().flatten().map(|error| format!("{error:#}")).chain(refusal).collect();
+    for trouble in &troubles {
+        say(&format!("collscope: {trouble}"));
+    }
+    let is_clean = troubles.is_empty() && kept_at.as_ref() == Some(&output);
+    Ok(if exit == Exit::Done && !is_clean { Exit::BadInput } else { exit })
+}
+
+/// The launcher that started this process as one of the job's ranks, if one did.
+fn launched_directly(arguments: &RunArgs) -> Result<Option<Launched>> {
+    let wants_launch = arguments.np.is_some() || arguments.launcher.is_some() || arguments.launches > 1;
+    match job::started_as_rank() {
+        // A one-task step, such as a script under srun, may launch a job of its own.
+        Some(Launched { size: Some(1), .. }) if wants_launch => Ok(None),
+        Some(launched) if wants_launch => {
+            bail!(
+                "{} has already started the ranks: drop --np, --launcher and --launches, or start collscope by itself",
+                launched.launcher
+            )
+        }
+        launched => Ok(launched),
+    }
+}
+
+fn check_output(output: &Path) -> Result<()> {
+    if files::is_stdin(output) {
+        bail!("a profile is saved to a file, not to stdout: name one, then use `collscope report FILE --format json`");
+    }
+    store::check_writable(output).with_context(|| format!("cannot save the profile to {}", output.display()))
+}
+
+fn blank_profile() -> Profile {
+    let arguments =
+        std::env::args_os().skip(1).map(|argument| crate::model::without_secrets(&argument.to_string_lossy()));
+    Profile {
+        command: ["collscope".to_owned()].into_iter().chain(arguments).collect(),
+        started: Some(jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()),
+        ..Profile::new(format!("collscope {}", env!("CARGO_PKG_VERSION")))
+    }
+}
+
+/// The dashboard took the launcher's output with it, so a failed launch repeats the end of it.
+fn with_last_words(refusal: String, profile: &Profile, had_dashboard: bool) -> String {
+    if !had_dashboard || !profile.job.ranks.is_empty() {
+        return refusal;
+    }
+    let last_lines = profile.log.iter().skip(profile.log.len().saturating_sub(25));
+    last_lines.fold(refusal, |message, line| format!("{message}\n  {line}"))
+}
+
+/// Saves to `output` or, failing that, to the temporary folder, so that the measurements are not lost.
+fn keep(profile: &Profile, output: &Path) -> Option<PathBuf> {
+    let Err(error) = store::save(profile, output) else { return Some(output.into()) };
+    say(&format!("collscope: cannot save the profile to {}: {error}", output.display()));
+    let spare = std::env::temp_dir().join(files::fresh_name(&format!("{}.json", std::process::id())));
+    store::save(profile, &spare).ok().map(|()| spare)
+}
+
+fn exit_code(profile: &Profile, signals: &Signals) -> Exit {
+    match (profile.ending, signals.received()) {
+        (Some(Ending::WrongResults), _) => Exit::WrongResults,
+        (Some(Ending::RankDied | Ending::Hang), _) => Exit::JobFailed,
+        (_, Some(signal)) => Exit::Signal(signal),
+        _ => Exit::Done,
+    }
+}

@@ -1,0 +1,143 @@
+//! The loops that show a changing profile: the dashboard, or plain progress lines.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ratatui::buffer::Buffer;
+
+use super::args::Looks;
+use super::signals::Signals;
+use super::{files, say};
+use crate::analysis::{Source, Status, Study};
+use crate::model::Command;
+use crate::store;
+use crate::tui::{self, Control, Dashboard, Request, Screen, Theme};
+
+const FRAME: Duration = Duration::from_millis(100);
+const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
+
+/// Where the profiles on screen come from.
+pub trait Feed {
+    /// The sources, if they have changed since the last call. The first call always has them.
+    fn changed(&mut self) -> Option<Vec<Source>>;
+
+    /// Whether nothing more will change.
+    fn is_over(&self) -> bool;
+
+    /// Whether there is nothing to stay on screen for.
+    fn has_failed(&self) -> bool {
+        false
+    }
+
+    fn notice(&mut self) -> Option<String> {
+        None
+    }
+
+    fn can_steer(&self) -> bool {
+        false
+    }
+
+    fn steer(&mut self, _command: Command) {}
+
+    /// Returns what to tell the user.
+    fn save(&mut self, study: &Study) -> String {
+        let path = files::fresh_name("json");
+        saved(&path, store::save(study.subject(), &path))
+    }
+}
+
+pub fn saved(path: &std::path::Path, outcome: std::io::Result<()>) -> String {
+    match outcome {
+        Ok(()) => format!("Saved {}", path.display()),
+        Err(error) => format!("Cannot save {}: {error}", path.display()),
+    }
+}
+
+pub fn wants_dashboard(looks: &Looks) -> bool {
+    !looks.plain && tui::stdout_size().is_some() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// Returns when the user quits, a signal arrives, or, without keys, the feed is over.
+pub fn dashboard(feed: &mut dyn Feed, looks: &Looks, with_keys: bool, signals: &Signals) -> Result<()> {
+    let Some(mut study) = feed.changed().map(Study::of) else { return Ok(()) };
+    let mut screen = Screen::open(with_keys)?;
+    let mut dashboard = Dashboard::new(Theme::from_environment(looks.ascii), Control::NoKeys);
+    let (mut is_stale, mut next_study) = (true, Instant::now());
+    while signals.received().is_none() && !feed.has_failed() {
+        let is_over = feed.is_over();
+        if let Some(sources) = (is_over || Instant::now() >= next_study).then(|| feed.changed()).flatten() {
+            let began = Instant::now();
+            study = Study::of(sources);
+            // A very large job is analysed less often, so that keys stay quick.
+            next_study = began + FRAME.max(10 * began.elapsed());
+            dashboard.follow_new_sweep(&study);
+            is_stale = true;
+        }
+        dashboard.control = match (with_keys, feed.can_steer()) {
+            (false, _) => Control::NoKeys,
+            (true, false) => Control::Viewing,
+            (true, true) => Control::Steering,
+        };
+        if let Some(notice) = feed.notice() {
+            dashboard.notify(notice);
+            is_stale = true;
+        }
+        if is_stale || dashboard.expire_notice() || screen.was_resized() {
+            screen.draw(|buffer| dashboard.draw(&study, buffer))?;
+        }
+        if is_over && !with_keys {
+            break;
+        }
+        let key = screen.next_key(FRAME);
+        is_stale = key.is_some();
+        match key.and_then(|key| dashboard.press(key, &study)) {
+            Some(Request::Steer(command)) => feed.steer(command),
+            Some(Request::Save) => dashboard.notify(feed.save(&study)),
+            Some(Request::Screenshot) => screenshot(&mut dashboard, &study),
+            Some(Request::Interrupt) => signals.interrupt(),
+            Some(Request::Quit) => break,
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+fn screenshot(dashboard: &mut Dashboard, study: &Study) {
+    let mut picture = Buffer::empty(tui::stdout_size().unwrap_or_default());
+    dashboard.draw(study, &mut picture);
+    let path = files::fresh_name("svg");
+    dashboard
+        .notify(saved(&path, store::write_atomically(&path, |out| out.write_all(tui::to_svg(&picture).as_bytes()))));
+}
+
+/// Prints what the job prints, and a line of progress now and then, on stderr. Returns when the feed is over.
+pub fn progress(feed: &mut dyn Feed, signals: &Signals) {
+    let (mut lines_said, mut next_line) = (0, Instant::now());
+    loop {
+        let is_over = feed.is_over();
+        if let Some(notice) = feed.notice() {
+            say(&format!("collscope: {notice}"));
+        }
+        if let Some(sources) = feed.changed() {
+            let profile = &sources[0].profile;
+            let fresh = profile.log_lines.saturating_sub(std::mem::replace(&mut lines_said, profile.log_lines));
+            profile.log.iter().skip(profile.log.len().saturating_sub(fresh as usize)).for_each(|line| say(line));
+            if profile.ending.is_none() && !profile.cases.is_empty() && Instant::now() >= next_line {
+                let status = Status::of(&sources[0]);
+                let done =
+                    status.fraction.map_or(String::new(), |fraction| format!("{:.0}%, ", (100.0 * fraction).floor()));
+                let seconds = profile.elapsed_ns.0 as f64 / 1e9;
+                say(&format!(
+                    "[{seconds:5.1} s] {}: {done}{} of {} cases settled, {}",
+                    status.extent, status.settled, status.cases, status.verification
+                ));
+                next_line = Instant::now() + PROGRESS_PERIOD.max(Duration::from_secs_f64(seconds / 20.0));
+            }
+        }
+        if is_over || signals.received().is_some() {
+            return;
+        }
+        std::thread::sleep(FRAME / 4);
+    }
+}

@@ -1,0 +1,231 @@
+//! Rank 0's loop: take commands, choose the next step, report what it gave.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::mpsc::TryRecvError;
+use std::time::{Duration, Instant};
+
+use super::expand::{Limits, Room, expand};
+use super::outlet::{self, Outlet};
+use super::schedule::Pace;
+use super::step::Step;
+use super::worker::Worker;
+use crate::backend::Fault;
+use crate::model::{Activity, Backend, Case, CaseId, Command, Event, Job, Length, Memory, Plan, Task};
+use crate::units::Bytes;
+
+const USAGE_PERIOD: Duration = Duration::from_millis(500);
+/// Drift is unknown at first, so clocks are compared soon, and then ever more rarely up to the last period.
+const CLOCK_PERIODS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
+/// A long run verifies each case again after this many rounds.
+const ROUNDS_PER_CHECK: usize = 32;
+
+pub struct Director<'a, 'b> {
+    worker: &'a mut Worker<'b>,
+    outlet: Outlet,
+    stay: bool,
+    job: Job,
+    /// Every case so far, by id, with the index of its plan.
+    paces: Vec<(Pace, usize)>,
+    plans: Vec<Plan>,
+    /// The latest plan's unsettled cases, in the order of their next visits.
+    queue: VecDeque<CaseId>,
+    swept: Duration,
+    paused: bool,
+    held: Option<CaseId>,
+    activity: Activity,
+    leaving: bool,
+    next_usage: Instant,
+    next_clock: (Instant, Duration),
+}
+
+impl<'a, 'b> Director<'a, 'b> {
+    pub fn new(worker: &'a mut Worker<'b>, outlet: Outlet, stay: bool) -> Self {
+        Self {
+            worker,
+            outlet,
+            stay,
+            job: Job::default(),
+            paces: Vec::new(),
+            plans: Vec::new(),
+            queue: VecDeque::new(),
+            swept: Duration::ZERO,
+            paused: false,
+            held: None,
+            activity: Activity::Starting,
+            leaving: false,
+            next_usage: Instant::now() + USAGE_PERIOD,
+            next_clock: (Instant::now(), CLOCK_PERIODS.0),
+        }
+    }
+
+    pub fn direct(mut self, job: Job, plan: Option<Plan>) -> Result<(), Fault> {
+        self.outlet.send(Event::Joined(job.clone()));
+        self.job = job;
+        self.leaving = !plan.is_some_and(|plan| self.adopt(plan));
+        let commands = outlet::commands();
+        while !self.leaving && !self.outlet.is_broken() {
+            match commands.try_recv() {
+                Ok(command) => self.obey(command),
+                Err(TryRecvError::Empty) => self.advance()?,
+                Err(TryRecvError::Disconnected) => {
+                    self.stay = false;
+                    self.advance()?;
+                }
+            }
+        }
+        self.worker.ordered(&Step::Leave);
+        self.outlet.send(Event::Left);
+        Ok(())
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Attach => {}
+            Command::Pause => self.paused = true,
+            Command::Resume => self.paused = false,
+            Command::Hold(case) => {
+                (self.held, self.paused) = (Some(case).filter(|&case| case < self.paces.len()), false);
+                self.outlet.send(Event::Held(self.held));
+            }
+            Command::Release => self.release(),
+            Command::Run(plan) => _ = self.adopt(*plan),
+            Command::Quit => self.leaving = true,
+        }
+    }
+
+    fn release(&mut self) {
+        self.held = None;
+        self.outlet.send(Event::Held(None));
+    }
+
+    /// Starts a new sweep, or refuses it and leaves the present one as it is.
+    fn adopt(&mut self, plan: Plan) -> bool {
+        let adopted = self.try_adopt(plan);
+        if let Err(reason) = &adopted {
+            self.outlet.send(Event::Refused(reason.clone()));
+        }
+        adopted.is_ok()
+    }
+
+    fn try_adopt(&mut self, plan: Plan) -> Result<(), String> {
+        let backends = if plan.backends.is_empty() { vec![Backend::Mpi] } else { plan.backends.clone() };
+        let memories: BTreeSet<Memory> = backends.iter().map(|backend| backend.memory()).collect();
+        let mut room = BTreeMap::new();
+        for &memory in &memories {
+            let (largest, rank) = self.worker.ordered(&Step::Survey(memory)).survey(memory).unwrap_or_default();
+            room.insert(memory, Room { largest, tightest: self.job.locate(&[rank]) });
+        }
+        let ranks = self.worker.group.size;
+        let expansion =
+            expand(&plan, &backends, &Limits { ranks, room, support: &|task| self.worker.toolbox.support(task) })?;
+        for memory in memories {
+            let sizes =
+                expansion.tasks.iter().filter(|(task, _)| task.backend.memory() == memory).map(|(task, _)| task.bytes);
+            let size = sizes.max().unwrap_or(Bytes(0));
+            if let Some((rank, failure)) = self.worker.ordered(&Step::Reserve(memory, size)).reserve(memory, size) {
+                // The old buffers are gone, so the old sweep cannot go on either.
+                self.leaving = true;
+                return Err(format!("{} {failure}. Lower -e.", self.job.locate(&[rank])));
+            }
+        }
+
+        let (first, run) = (self.paces.len(), self.plans.len() as u32 + 1);
+        let case = |(task, remark): &(Task, Option<&str>)| Case {
+            remark: remark.map(String::from),
+            ..Case::new(task, run, ranks)
+        };
+        let cases = expansion.tasks.iter().map(case).collect();
+        self.outlet.send(Event::Planned { plan: Box::new(plan.clone()), first, cases, skipped: expansion.skipped });
+        self.paces.extend(expansion.tasks.iter().map(|&(task, _)| (Pace::new(task, ranks), self.plans.len())));
+        self.plans.push(plan);
+        (self.queue, self.swept, self.paused) = ((first..self.paces.len()).collect(), Duration::ZERO, false);
+        self.release();
+        Ok(())
+    }
+
+    fn advance(&mut self) -> Result<(), Fault> {
+        let activity = match (self.paused, self.held, self.queue.is_empty()) {
+            (_, None, true) => Activity::Idle,
+            (true, ..) => Activity::Paused,
+            (false, Some(_), _) => Activity::Holding,
+            (false, None, false) => Activity::Sweeping,
+        };
+        if activity != self.activity || Instant::now() >= self.next_usage {
+            self.report_usage();
+        }
+        if activity != self.activity {
+            self.activity = activity;
+            self.outlet.send(Event::Activity(activity));
+        }
+        match (activity, self.held) {
+            (Activity::Holding, Some(case)) => self.visit(case)?,
+            (Activity::Sweeping, _) => self.sweep()?,
+            (Activity::Idle, _) if !self.stay => self.leaving = true,
+            _ => self.worker.ordered(&Step::Rest).rest(),
+        }
+        Ok(())
+    }
+
+    fn report_usage(&mut self) {
+        let usage = self.worker.ordered(&Step::ReportUsage).report_usage();
+        // The first reading only restarts the meters.
+        if self.activity != Activity::Starting {
+            self.outlet.send(Event::Usage(usage));
+        }
+        self.next_usage = Instant::now() + USAGE_PERIOD;
+    }
+
+    fn sweep(&mut self) -> Result<(), Fault> {
+        let Some(case) = self.queue.pop_front() else { return Ok(()) };
+        let began = Instant::now();
+        self.visit(case)?;
+        self.swept += began.elapsed();
+        let (pace, plan) = &self.paces[case];
+        let plan = &self.plans[*plan];
+        let is_done = match plan.length {
+            Length::Once => pace.is_settled(plan),
+            Length::DurationNs(length) => self.swept.as_nanos() >= length.0.into(),
+            Length::Forever => false,
+        };
+        if is_done {
+            self.outlet.send(Event::Settled(case));
+        } else {
+            self.queue.push_back(case);
+        }
+        Ok(())
+    }
+
+    fn visit(&mut self, case: CaseId) -> Result<(), Fault> {
+        self.outlet.send(Event::Began(case));
+        self.synchronise_clocks_when_due();
+        let (pace, plan) = &mut self.paces[case];
+        let (task, plan) = (pace.task, &self.plans[*plan]);
+        let salt = (plan.verify && pace.rounds.is_multiple_of(ROUNDS_PER_CHECK)).then_some((case + pace.rounds) as u64);
+        if salt.is_some() || pace.estimate.is_none() {
+            let trial = self.worker.ordered(&Step::Try { task, salt }).try_once(&task, salt)?;
+            pace.estimate.get_or_insert(trial.time);
+            self.leaving |= !trial.mismatches.is_empty();
+            if salt.is_some() {
+                self.outlet.send(Event::Verified { case, mismatches: trial.mismatches });
+            }
+            if self.leaving {
+                return Ok(());
+            }
+        }
+        let shape = pace.shape(plan, self.held.is_some());
+        let batch = self.worker.ordered(&Step::Measure { case, task, shape }).measure(case, &task, shape)?;
+        pace.record(shape, &batch.samples);
+        self.outlet.send(Event::Measured { case, batch });
+        Ok(())
+    }
+
+    fn synchronise_clocks_when_due(&mut self) {
+        let (began, (due, period)) = (Instant::now(), self.next_clock);
+        if began >= due {
+            let error = self.worker.ordered(&Step::SynchroniseClocks).synchronise_clocks();
+            self.outlet.send(Event::ClockError(error));
+            let affordable = period.max(20 * began.elapsed());
+            self.next_clock = (Instant::now() + affordable, CLOCK_PERIODS.1.min(2 * period));
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! A rank's own running account of one case, so that rank 0 receives summaries and not samples.
+
+use std::collections::BTreeMap;
+
+use super::timing::Timings;
+use crate::model::{Phase, RankSummary};
+use crate::stats::{Thinned, median};
+use crate::units::Nanos;
+
+const ROUNDS_KEPT: usize = 64;
+
+/// How one rank entered one sample, against the others.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub after_first: Nanos,
+    pub was_last: bool,
+}
+
+#[derive(Default)]
+struct RoundMedians(Thinned<Nanos>);
+
+impl RoundMedians {
+    /// Adds a round, and returns the median over all rounds.
+    fn add(&mut self, round: impl IntoIterator<Item = Nanos>) -> Nanos {
+        self.0.push(median(round).unwrap_or_default(), ROUNDS_KEPT);
+        median(self.0.kept().iter().copied()).unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    times: RoundMedians,
+    lateness: RoundMedians,
+    phases: BTreeMap<Phase, RoundMedians>,
+    max: Nanos,
+    samples: usize,
+    times_last: usize,
+}
+
+impl Ledger {
+    pub fn record(&mut self, timings: &Timings, arrivals: &[Arrival]) -> RankSummary {
+        self.max = timings.times().fold(self.max, Nanos::max);
+        self.samples += arrivals.len();
+        self.times_last += arrivals.iter().filter(|arrival| arrival.was_last).count();
+        let mut phases: BTreeMap<Phase, Vec<Nanos>> = BTreeMap::new();
+        for &(phase, time) in &timings.phases {
+            phases.entry(phase).or_default().push(timings.per_call(time));
+        }
+        RankSummary {
+            median: self.times.add(timings.times()),
+            max: self.max,
+            late: self.lateness.add(arrivals.iter().map(|arrival| arrival.after_first)),
+            last_percent: ((100 * self.times_last + self.samples / 2) / self.samples.max(1)) as u8,
+            phases: phases
+                .into_iter()
+                .map(|(phase, round)| (phase, self.phases.entry(phase).or_default().add(round)))
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! A rank's life: join the job, then direct it (rank 0) or follow.
+
+mod clock;
+mod director;
+mod expand;
+mod introduce;
+mod ledger;
+mod notes;
+mod outlet;
+mod schedule;
+mod step;
+mod timing;
+mod toolbox;
+mod watchdog;
+mod worker;
+
+use std::io;
+
+pub use notes::Notes;
+
+use crate::group::{self, Group};
+use crate::model::{Event, Kind};
+use crate::probe::Launched;
+use crate::wire::{Brief, Note};
+use director::Director;
+use outlet::Outlet;
+use watchdog::Watchdog;
+use worker::Worker;
+
+/// The rank could not go on, and has said why in a note.
+pub struct Abandoned;
+
+pub fn run_rank(brief: &Brief) -> io::Result<Result<(), Abandoned>> {
+    let launched = Launched::detect();
+    let mut outlet = Outlet::take_stdout()?;
+    let watchdog =
+        Watchdog::start(Notes::new(launched.map_or(0, |launched| launched.rank), brief.direct), brief.hang_timeout);
+    let group = Group::join();
+
+    if let Some(launched @ Launched { size: Some(expected @ 2..), .. }) = launched
+        && group.size == 1
+    {
+        if launched.rank == 0 {
+            outlet.send(Event::Refused(singleton_refusal(launched.launcher, expected)));
+            outlet.send(Event::Left);
+        }
+        group.leave();
+        return Ok(Ok(()));
+    }
+
+    let notes =
+        Notes::new(group.rank, brief.direct).through(group.share((group.rank == 0).then_some(&brief.notes_folder)));
+    watchdog.joined(notes.clone());
+    if group.rank > 0 && brief.direct {
+        outlet.write(&notes);
+    }
+    let (job, neighbourhood) = introduce::introduce(&group, notes.are_heard());
+    let mut worker = Worker::new(&group, &watchdog, &neighbourhood);
+    let outcome = match job {
+        Some(job) => Director::new(&mut worker, outlet, brief.stay).direct(job, brief.plan.clone()),
+        None => worker.follow(),
+    };
+    if let Err(fault) = outcome {
+        notes.send(&Note::Failed { rank: group.rank, error: fault.to_string() });
+        // Tearing down a backend may wait for ranks that are stuck in the failed call.
+        std::mem::forget(worker);
+        return Ok(Err(Abandoned));
+    }
+    drop(worker);
+    group.leave();
+    Ok(Ok(()))
+}
+
+fn singleton_refusal(launcher: &str, expected: usize) -> String {
+    format!(
+        "{}: {launcher} started {expected} processes, but {}, which this collscope is built on, sees each as a job of \
+         one rank. Use that library's own launcher (with srun, try --mpi=pmix or --mpi=pmi2), or rebuild collscope with \
+         MPICC set to the other MPI's compiler.",
+        Kind::SingletonRanks,
+        group::library()
+    )
+}

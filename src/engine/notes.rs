@@ -1,0 +1,44 @@
+//! How a rank reaches the profile's keeper without MPI.
+//!
+//! Where collscope started the launcher, it reads every rank's stderr. Where the user did, it reads
+//! only rank 0's, so the others leave files in a folder beside the profile, if they can see it.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::Rank;
+use crate::wire::{self, Message, Note};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Notes {
+    pub rank: Rank,
+    stderr_is_read: bool,
+    folder: Option<PathBuf>,
+}
+
+impl Notes {
+    pub fn new(rank: Rank, direct: bool) -> Self {
+        Self { rank, stderr_is_read: !direct || rank == 0, folder: None }
+    }
+
+    pub fn through(self, folder: Option<PathBuf>) -> Self {
+        Self { folder: folder.filter(|folder| folder.is_dir()), ..self }
+    }
+
+    pub fn are_heard(&self) -> bool {
+        self.stderr_is_read || self.folder.is_some()
+    }
+
+    pub fn send(&self, note: &Note) {
+        // A note that cannot be delivered leaves the rank silent, which is itself reported.
+        let _ = if self.stderr_is_read {
+            std::io::stderr().write_all(wire::encode(&Message::Note(note.clone())).as_bytes())
+        } else if let Some(folder) = &self.folder {
+            std::fs::write(folder.join(format!("{}-{}", self.rank, std::process::id())), wire::to_word(note))
+        } else {
+            std::io::stderr().write_all(format!("collscope: {note}\n").as_bytes())
+        };
+    }
+}

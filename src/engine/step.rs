@@ -1,0 +1,36 @@
+//! The orders that rank 0 gives. It decides every count: ranks that went by their own clocks would deadlock.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{CaseId, Memory, Task};
+use crate::units::Bytes;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Step {
+    /// Report the largest size that fits.
+    Survey(Memory),
+    Reserve(Memory, Bytes),
+    /// One call, verified where there is a salt for its inputs.
+    Try {
+        task: Task,
+        salt: Option<u64>,
+    },
+    Measure {
+        case: CaseId,
+        task: Task,
+        shape: Shape,
+    },
+    SynchroniseClocks,
+    ReportUsage,
+    Rest,
+    Leave,
+}
+
+/// The calls of one batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    pub warmup_calls: u64,
+    pub samples: u64,
+    /// Calls in one sample: 1 when isolated.
+    pub window: u64,
+}

@@ -1,0 +1,74 @@
+//! A thread that reports a rank that has stopped making progress. It makes no MPI calls.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::Notes;
+use crate::probe::main_thread_ticks;
+use crate::wire::Note;
+
+const TICK: Duration = Duration::from_millis(250);
+/// Starting MPI on many hosts may rightly take longer than any collective.
+const SHORTEST_START_TIMEOUT: Duration = Duration::from_secs(60);
+/// A hung collective cannot be cancelled. If nobody has ended the job by then, the rank ends itself.
+const GRACE: Duration = Duration::from_secs(6);
+
+#[derive(Clone, Default)]
+pub struct Watchdog {
+    position: Arc<AtomicU64>,
+    joined: Arc<OnceLock<Notes>>,
+}
+
+impl Watchdog {
+    pub fn start(early_notes: Notes, timeout: Duration) -> Self {
+        let watchdog = Self::default();
+        let watched = watchdog.clone();
+        std::thread::spawn(move || watched.watch(&early_notes, timeout));
+        watchdog
+    }
+
+    pub fn joined(&self, notes: Notes) {
+        self.joined.get_or_init(|| notes);
+        self.advance();
+    }
+
+    /// All ranks call this at the same points, so that the one that is behind shows.
+    pub fn advance(&self) {
+        self.position.store(self.position.load(Relaxed) + 1, Relaxed);
+    }
+
+    fn watch(&self, early_notes: &Notes, timeout: Duration) {
+        let mut position = 0;
+        // Counted in ticks rather than read from a clock, so that a suspended job resumes unharmed.
+        let mut stalled = Duration::ZERO;
+        let mut reported = false;
+        for tick in 0u64.. {
+            std::thread::sleep(TICK);
+            let (notes, timeout) = match self.joined.get() {
+                Some(notes) => (notes, timeout),
+                None => (early_notes, timeout.max(SHORTEST_START_TIMEOUT)),
+            };
+            let now = self.position.load(Relaxed);
+            if now != position {
+                (position, stalled, reported) = (now, Duration::ZERO, false);
+                if notes.rank == 0 && tick.is_multiple_of(4) {
+                    notes.send(&Note::Alive);
+                }
+                continue;
+            }
+            stalled += TICK;
+            if stalled >= timeout.saturating_add(GRACE) {
+                signal_hook::low_level::exit(4);
+            }
+            if stalled >= timeout && !reported {
+                let before = main_thread_ticks();
+                std::thread::sleep(2 * TICK);
+                reported = self.position.load(Relaxed) == position;
+                if reported {
+                    notes.send(&Note::Stalled { rank: notes.rank, position, waiting: main_thread_ticks() != before });
+                }
+            }
+        }
+    }
+}

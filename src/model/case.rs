@@ -1,0 +1,277 @@
+//! One workload at one size on one backend, and what was measured of it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use super::{Backend, Memory, Phase, Placement, Timing, Workload};
+use crate::collective::{Collective, DataType, Op};
+use crate::stats::{Histogram, Thinned, median, median_interval};
+use crate::text::joined;
+use crate::units::{Bandwidth, Bytes, Nanos, Rank};
+
+const ROUNDS_KEPT: usize = 256;
+
+/// A case as the ranks run it. Choices that do not apply to the workload are `None`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Task {
+    pub workload: Workload,
+    pub backend: Backend,
+    pub dtype: Option<DataType>,
+    pub op: Option<Op>,
+    pub root: Option<Rank>,
+    pub placement: Option<Placement>,
+    pub timing: Timing,
+    pub bytes: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Case {
+    /// Counts the sweeps of a job, or the tables of a log, from 1.
+    pub run: u32,
+    pub workload: Workload,
+    pub backend: String,
+    pub memory: Memory,
+    pub dtype: Option<DataType>,
+    pub op: Option<Op>,
+    pub root: Option<Rank>,
+    pub placement: Option<Placement>,
+    pub timing: Timing,
+    pub ranks: usize,
+    /// The total size, as nccl-tests counts it.
+    pub bytes: Bytes,
+    /// What a reader must know to interpret the time.
+    pub remark: Option<String>,
+    pub check: Check,
+    /// Whether measuring this case has finished.
+    pub settled: bool,
+    pub samples: Option<u64>,
+    /// The median of the rounds' medians.
+    pub time_ns: Option<Nanos>,
+    /// The 95% interval of that median; null below six rounds.
+    pub interval_ns: Option<(Nanos, Nanos)>,
+    pub min_ns: Option<Nanos>,
+    pub p99_ns: Option<Nanos>,
+    pub rounds: Thinned<Round>,
+    pub histogram: Histogram,
+    pub per_rank: RankTimes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize, JsonSchema)]
+#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
+pub enum Check {
+    Passed,
+    Unchecked,
+    Failed,
+}
+
+/// What one rank found wrong.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mismatch {
+    pub rank: Rank,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Round {
+    /// Counts from 0.
+    pub launch: u32,
+    /// When the round began, on the run's timeline.
+    pub at_ns: Nanos,
+    pub median_ns: Nanos,
+}
+
+/// Arrays indexed by rank; empty where the value was not measured.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RankTimes {
+    /// The median of the rank's own times. A late rank has the shortest.
+    pub median_ns: Vec<Nanos>,
+    pub max_ns: Vec<Nanos>,
+    /// The median time by which it entered a call after the first rank did.
+    pub late_ns: Vec<Nanos>,
+    /// The share of samples in which it was the last to enter.
+    pub last_percent: Vec<u8>,
+    pub phases: Vec<PhaseTimes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PhaseTimes {
+    pub phase: Phase,
+    /// Time per call, indexed by rank.
+    pub time_ns: Vec<Nanos>,
+}
+
+/// One rank's account of a case so far.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RankSummary {
+    pub median: Nanos,
+    pub max: Nanos,
+    pub late: Nanos,
+    pub last_percent: u8,
+    pub phases: Vec<(Phase, Nanos)>,
+}
+
+/// One visit to a case.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Batch {
+    pub at: Nanos,
+    /// The slowest rank's time for each sample.
+    pub samples: Vec<Nanos>,
+    pub per_rank: RankTimes,
+}
+
+/// A combination that was asked for and cannot run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Skipped {
+    pub what: String,
+    pub reason: String,
+}
+
+impl RankTimes {
+    pub fn of(ranks: &[RankSummary]) -> Self {
+        let phase_times = |&(phase, _): &(Phase, Nanos)| {
+            let time = |rank: &RankSummary| rank.phases.iter().find(|(p, _)| *p == phase).map(|(_, time)| *time);
+            Some(PhaseTimes { phase, time_ns: ranks.iter().map(time).collect::<Option<_>>()? })
+        };
+        Self {
+            median_ns: ranks.iter().map(|rank| rank.median).collect(),
+            max_ns: ranks.iter().map(|rank| rank.max).collect(),
+            late_ns: ranks.iter().map(|rank| rank.late).collect(),
+            last_percent: ranks.iter().map(|rank| rank.last_percent).collect(),
+            phases: ranks.iter().take(1).flat_map(|first| &first.phases).filter_map(phase_times).collect(),
+        }
+    }
+
+    pub fn fits(&self, ranks: usize) -> bool {
+        let lengths = [self.median_ns.len(), self.max_ns.len(), self.late_ns.len(), self.last_percent.len()];
+        (lengths == [0; 4] || lengths == [ranks; 4]) && self.phases.iter().all(|phase| phase.time_ns.len() == ranks)
+    }
+}
+
+impl Case {
+    pub fn new(task: &Task, run: u32, ranks: usize) -> Self {
+        Self {
+            run,
+            workload: task.workload,
+            backend: task.backend.to_string(),
+            memory: task.backend.memory(),
+            dtype: task.dtype,
+            op: task.op,
+            root: task.root,
+            placement: task.placement,
+            timing: task.timing,
+            ranks,
+            bytes: task.bytes,
+            remark: None,
+            check: Check::Unchecked,
+            settled: false,
+            samples: None,
+            time_ns: None,
+            interval_ns: None,
+            min_ns: None,
+            p99_ns: None,
+            rounds: Thinned::default(),
+            histogram: Histogram::default(),
+            per_rank: RankTimes::default(),
+        }
+    }
+
+    pub fn record(&mut self, batch: Batch, launch: u32) {
+        let Some(median_ns) = median(batch.samples.iter().copied()) else { return };
+        self.rounds.push(Round { launch, at_ns: batch.at, median_ns }, ROUNDS_KEPT);
+        batch.samples.iter().for_each(|&sample| self.histogram.add(sample));
+        let medians = self.rounds.kept().iter().map(|round| round.median_ns);
+        self.time_ns = median(medians.clone());
+        self.interval_ns = median_interval(medians);
+        self.samples = Some(self.samples.unwrap_or(0) + batch.samples.len() as u64);
+        self.min_ns = batch.samples.iter().copied().chain(self.min_ns).min();
+        // The histogram rounds, which must not put p99 below the exact median.
+        self.p99_ns = self.histogram.percentile(99).max(self.time_ns);
+        self.per_rank = batch.per_rank;
+    }
+
+    pub fn has_result(&self) -> bool {
+        self.time_ns.is_some() || self.check == Check::Failed
+    }
+
+    pub fn algbw_at(&self, time: Nanos) -> Option<Bandwidth> {
+        Bandwidth::of(self.bytes, time)
+    }
+
+    pub fn busbw_at(&self, time: Nanos) -> Option<Bandwidth> {
+        let factor = self.workload.collective()?.bus_factor(self.ranks)?;
+        Some(Bandwidth(self.algbw_at(time)?.0 * factor))
+    }
+
+    pub fn algbw(&self) -> Option<Bandwidth> {
+        self.algbw_at(self.time_ns?)
+    }
+
+    pub fn busbw(&self) -> Option<Bandwidth> {
+        self.busbw_at(self.time_ns?)
+    }
+
+    /// Half the interval's width, as a share of the median.
+    pub fn spread(&self) -> Option<f64> {
+        let (low, high) = self.interval_ns?;
+        Some(Nanos(high.0.saturating_sub(low.0)).0 as f64 / 2.0 / self.time_ns?.0.max(1) as f64)
+    }
+
+    /// Everything that tells this case from others of its run, such as `all-reduce 8 KiB f32 sum on mpi`.
+    pub fn label(&self) -> String {
+        self.words((self.workload != Workload::Collective(Collective::Barrier)).then_some(self.bytes))
+    }
+
+    /// The label that all sizes share.
+    pub fn sweep_label(&self) -> String {
+        self.words(None)
+    }
+
+    fn words(&self, size: Option<Bytes>) -> String {
+        let words = [
+            Some(self.workload.to_string()),
+            size.map(|size| size.to_string()),
+            self.dtype.map(|dtype| dtype.to_string()),
+            self.op.map(|op| op.to_string()),
+            self.root.map(|root| format!("root {root}")),
+            (self.placement == Some(Placement::InPlace)).then(|| Placement::InPlace.to_string()),
+            (self.timing == Timing::Pipelined).then(|| self.timing.to_string()),
+        ];
+        format!("{} on {}", joined(words.into_iter().flatten(), " "), self.backend)
+    }
+}
+
+#[cfg(test)]
+impl Task {
+    pub fn example(bytes: u64) -> Self {
+        Self {
+            workload: Workload::Collective(Collective::AllReduce),
+            backend: Backend::Mpi,
+            dtype: Some(DataType::F32),
+            op: Some(Op::Sum),
+            root: None,
+            placement: Some(Placement::OutOfPlace),
+            timing: Timing::Isolated,
+            bytes: Bytes(bytes),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounds_are_the_units_of_the_median_and_its_interval() {
+        let mut case = Case::new(&Task::example(4000), 1, 4);
+        for (time, count) in [(1000, 1), (1010, 1), (990, 1), (1000, 1), (1000, 1), (5000, 100)] {
+            let batch = Batch { at: Nanos(0), samples: vec![Nanos(time); count], per_rank: RankTimes::default() };
+            case.record(batch, 0);
+        }
+        assert_eq!(case.time_ns, Some(Nanos(1000)));
+        assert_eq!(case.interval_ns, Some((Nanos(990), Nanos(5000))));
+        assert_eq!((case.samples, case.min_ns, case.p99_ns), (Some(105), Some(Nanos(990)), Some(Nanos(5000))));
+        assert_eq!((case.algbw(), case.busbw()), (Some(Bandwidth(4.0)), Some(Bandwidth(6.0))));
+    }
+}

@@ -1,0 +1,68 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use super::Job;
+use crate::units::Rank;
+
+/// Something wrong or worth knowing: where, the evidence, and what to try.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    pub kind: Kind,
+    pub severity: Severity,
+    pub ranks: Vec<Rank>,
+    pub hosts: Vec<String>,
+    pub message: String,
+    pub advice: String,
+}
+
+/// In the order in which findings of equal severity are shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize, JsonSchema)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    WrongResults,
+    RankDied,
+    Hang,
+    SingletonRanks,
+    SlowHost,
+    SlowLink,
+    Straggler,
+    LinkDegraded,
+    SocketFallback,
+    #[strum(serialize = "p2p-unused")]
+    P2pUnused,
+    NoGdr,
+    Throttled,
+    SharedGpu,
+    Oversubscribed,
+    BadBinding,
+    MixedVersions,
+    LowLimits,
+    Incomplete,
+    Dip,
+    Noisy,
+    StillRising,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize, JsonSchema)]
+#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Info,
+    Warning,
+    Error,
+}
+
+impl Finding {
+    pub fn new(kind: Kind, severity: Severity, message: impl Into<String>, advice: impl Into<String>) -> Self {
+        Self { kind, severity, ranks: Vec::new(), hosts: Vec::new(), message: message.into(), advice: advice.into() }
+    }
+
+    /// Names the ranks, and their hosts where the job knows them.
+    pub fn on(mut self, job: &Job, ranks: &[Rank]) -> Self {
+        self.ranks = ranks.to_vec();
+        self.hosts = job.host_names(ranks);
+        self
+    }
+}

@@ -1,0 +1,178 @@
+//! The named choices that make up a case.
+
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, VariantArray};
+
+use crate::collective::Collective;
+use crate::text::parse_name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(into = "String", try_from = "String")]
+#[schemars(with = "String")]
+pub enum Workload {
+    Collective(Collective),
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, VariantArray, Serialize, Deserialize, JsonSchema,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Backend {
+    Mpi,
+    MpiNonblocking,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Serialize, Deserialize, JsonSchema)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Memory {
+    Host,
+    Gpu,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, VariantArray, Serialize, Deserialize, JsonSchema,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Placement {
+    OutOfPlace,
+    InPlace,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, VariantArray, Serialize, Deserialize, JsonSchema,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Timing {
+    /// A barrier, then one call.
+    Isolated,
+    /// Calls back to back, with one wait.
+    Pipelined,
+}
+
+/// A part of a call that its backend times separately.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Serialize, Deserialize, JsonSchema)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    /// From the GPU to host memory.
+    CopyOut,
+    Mpi,
+    /// From host memory to the GPU.
+    CopyIn,
+    /// The whole call by CUDA events.
+    Device,
+}
+
+impl Workload {
+    pub fn collectives() -> Vec<Self> {
+        Collective::VARIANTS.iter().copied().map(Self::Collective).collect()
+    }
+
+    pub fn collective(self) -> Option<Collective> {
+        match self {
+            Self::Collective(collective) => Some(collective),
+        }
+    }
+}
+
+impl Backend {
+    pub fn memory(self) -> Memory {
+        match self {
+            Self::Mpi | Self::MpiNonblocking => Memory::Host,
+        }
+    }
+}
+
+/// Names separated by commas or spaces, without repeats; `all` stands for `everything`.
+pub fn parse_list<T: FromStr<Err = String> + Copy + PartialEq>(text: &str, everything: &[T]) -> Result<Vec<T>, String> {
+    let mut list = Vec::new();
+    for word in text.split([',', ' ']).filter(|word| !word.is_empty()) {
+        let items = if word.eq_ignore_ascii_case("all") { everything.to_vec() } else { vec![word.parse()?] };
+        for item in items {
+            if !list.contains(&item) {
+                list.push(item);
+            }
+        }
+    }
+    if list.is_empty() {
+        // The empty name fails with the list of choices.
+        list.push("".parse()?);
+    }
+    Ok(list)
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Collective(collective) => collective.fmt(f),
+        }
+    }
+}
+
+impl FromStr for Workload {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = Self::collectives();
+        parse_name("workload", text, &known, &[("bcast", Self::Collective(Collective::Broadcast))])
+    }
+}
+
+impl From<Workload> for String {
+    fn from(workload: Workload) -> Self {
+        workload.to_string()
+    }
+}
+
+impl TryFrom<String> for Workload {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}
+
+impl FromStr for Backend {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_name("backend", text, Self::VARIANTS, &[])
+    }
+}
+
+impl FromStr for Placement {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_name("placement", text, Self::VARIANTS, &[])
+    }
+}
+
+impl FromStr for Timing {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_name("timing mode", text, Self::VARIANTS, &[])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn workloads_parse_in_every_usual_spelling() {
+        let parsed = parse_list("AllReduce,all_reduce BCAST", &Workload::collectives()).unwrap();
+        assert_eq!(parsed, [Collective::AllReduce, Collective::Broadcast].map(Workload::Collective));
+        assert_eq!(parse_list("all", &Workload::collectives()).unwrap().len(), 10);
+        assert!(parse_list(",", &Workload::collectives()).unwrap_err().contains("choose from all-reduce"));
+    }
+}

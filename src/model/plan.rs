@@ -1,0 +1,126 @@
+//! What the user asked to have measured.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Backend, Memory, Placement, Timing, Workload};
+use crate::collective::{DataType, Op};
+use crate::units::{Bytes, GIB, MIB, Nanos, Rank};
+
+const MOST_SIZES: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Plan {
+    pub workloads: Vec<Workload>,
+    /// Empty leaves the choice to what the job can run.
+    pub backends: Vec<Backend>,
+    pub sizes: Sizes,
+    pub dtypes: Vec<DataType>,
+    pub ops: Vec<Op>,
+    pub roots: Roots,
+    pub placements: Vec<Placement>,
+    pub timings: Vec<Timing>,
+    /// Timed calls per case; null lets the count adapt.
+    pub calls: Option<u64>,
+    pub warmup_calls: Option<u64>,
+    pub verify: bool,
+    pub length: Length,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Sizes {
+    pub first_bytes: Bytes,
+    /// Null is 64 MiB in host memory and 1 GiB in GPU memory.
+    pub last_bytes: Option<Bytes>,
+    pub factor: u64,
+    /// Where given, sizes grow by this step instead of by the factor.
+    pub step_bytes: Option<Bytes>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Roots {
+    One(Rank),
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Length {
+    /// Until every case has settled.
+    Once,
+    DurationNs(Nanos),
+    Forever,
+}
+
+impl Sizes {
+    pub fn check(&self) -> Result<(), String> {
+        if let Some(last) = self.last_bytes.filter(|&last| last < self.first_bytes) {
+            return Err(format!("the first size (-b), {}, is above the last (-e), {last}", self.first_bytes));
+        }
+        match self.step_bytes {
+            Some(Bytes(0)) => Err("the step (-i) must be at least 1 byte".into()),
+            None if self.factor < 2 => Err("the factor (-f) must be at least 2; for even steps use -i".into()),
+            _ if self.each(Memory::Host).nth(MOST_SIZES).is_some() => {
+                Err(format!("that is more than {MOST_SIZES} sizes: raise the step (-i) or narrow the range"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn each(&self, memory: Memory) -> impl Iterator<Item = Bytes> {
+        let usual_last = Bytes(if memory == Memory::Gpu { GIB } else { 64 * MIB });
+        let last = self.last_bytes.unwrap_or(usual_last.max(self.first_bytes));
+        let next = move |size: &u64| match self.step_bytes {
+            Some(step) => size.checked_add(step.0),
+            None => size.checked_mul(self.factor).map(|size| size.max(1)),
+        };
+        std::iter::successors(Some(self.first_bytes.0), next).map(Bytes).take_while(move |&size| size <= last)
+    }
+}
+
+#[cfg(test)]
+impl Plan {
+    pub fn example() -> Self {
+        Self {
+            workloads: vec![Workload::Collective(crate::collective::Collective::AllReduce)],
+            backends: vec![Backend::Mpi],
+            sizes: Sizes { first_bytes: Bytes(8), last_bytes: Some(Bytes(64)), factor: 2, step_bytes: None },
+            dtypes: vec![DataType::F32],
+            ops: vec![Op::Sum],
+            roots: Roots::One(0),
+            placements: vec![Placement::OutOfPlace],
+            timings: vec![Timing::Isolated],
+            calls: None,
+            warmup_calls: None,
+            verify: true,
+            length: Length::Once,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sizes(first: u64, last: u64, factor: u64, step: Option<u64>) -> Sizes {
+        Sizes { first_bytes: Bytes(first), last_bytes: Some(Bytes(last)), factor, step_bytes: step.map(Bytes) }
+    }
+
+    #[test]
+    fn sweeps_end() {
+        let list = |sizes: Sizes| sizes.each(Memory::Host).map(|size| size.0).collect::<Vec<_>>();
+        assert_eq!(list(sizes(0, 20, 4, None)), [0, 1, 4, 16]);
+        assert_eq!(list(sizes(8, 30, 2, Some(10))), [8, 18, 28]);
+        assert_eq!(list(sizes(1 << 62, u64::MAX, 2, None)), [1 << 62, 1 << 63]);
+    }
+
+    #[test]
+    fn sweeps_that_cannot_end_are_refused() {
+        for bad in
+            [sizes(16, 8, 2, None), sizes(8, 64, 1, None), sizes(8, 64, 2, Some(0)), sizes(1, u64::MAX, 2, Some(1))]
+        {
+            assert!(bad.check().is_err(), "{bad:?}");
+        }
+    }
+}

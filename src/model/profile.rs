@@ -1,0 +1,183 @@
+//! The one model behind a live run, a saved file and every screen.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::telemetry::Telemetry;
+use super::{Activity, Batch, Case, CaseId, Check, Event, Finding, Job, Kind, Mismatch, Plan, Severity, Skipped};
+use crate::stats::median;
+use crate::text::printable;
+use crate::units::{Nanos, Rank};
+
+pub const FORMAT_VERSION: u32 = 1;
+const LOG_LINES_KEPT: usize = 2000;
+const LOG_LINE_CHARS: usize = 500;
+const HELD_ROUNDS_KEPT: usize = 600;
+
+/// A collscope profile. Bytes and nanoseconds are integers, and a missing reading is null.
+// The large parts sit behind `Arc`, so that drawing and saving can take a cheap snapshot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Profile {
+    pub format_version: u32,
+    /// The program that measured, with its version.
+    pub tool: String,
+    pub command: Vec<String>,
+    /// RFC 3339.
+    pub started: Option<String>,
+    /// The end of the run's timeline so far.
+    pub elapsed_ns: Nanos,
+    /// Null while the run goes on, and where it was killed before it could say.
+    pub ending: Option<Ending>,
+    pub activity: Activity,
+    /// The index of the case being measured.
+    pub current_case: Option<CaseId>,
+    pub launches: u32,
+    /// The latest plan.
+    pub plan: Option<Plan>,
+    pub job: Arc<Job>,
+    /// The largest error of the synchronised clocks behind `late_ns`.
+    pub clock_error_ns: Option<Nanos>,
+    /// Findings that cannot be derived from the rest; `collscope report` adds those that can.
+    pub findings: Vec<Finding>,
+    pub skipped: Vec<Skipped>,
+    pub cases: Vec<Arc<Case>>,
+    pub held_case: Option<CaseId>,
+    /// The latest rounds of the held case, as (time on the timeline, median).
+    pub held_rounds_ns: VecDeque<(Nanos, Nanos)>,
+    pub telemetry: Arc<Telemetry>,
+    /// The last lines that the job printed.
+    pub log: Arc<VecDeque<String>>,
+    /// All that it printed, kept or not.
+    pub log_lines: u64,
+    /// Where the current launch's clock starts on the timeline.
+    #[serde(skip)]
+    pub launch_start: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    Completed,
+    /// The user left before the sweep was over.
+    Quit,
+    WrongResults,
+    RankDied,
+    Hang,
+    Signal(i32),
+}
+
+impl Profile {
+    pub fn new(tool: String) -> Self {
+        Self { format_version: FORMAT_VERSION, tool, ..Self::default() }
+    }
+
+    pub fn apply(&mut self, event: Event) {
+        match event {
+            Event::Joined(job) => {
+                self.job = Arc::new(job);
+                self.launches += 1;
+                self.launch_start = self.elapsed_ns;
+            }
+            Event::Planned { plan, first, cases, skipped } => self.add_cases(*plan, first, cases, skipped),
+            Event::Began(case) => self.current_case = Some(case).filter(|&case| case < self.cases.len()),
+            Event::Verified { case, mismatches } => self.record_check(case, &mismatches),
+            Event::Measured { case, batch } => self.record_batch(case, batch),
+            Event::Settled(case) => self.update_case(case, |case| case.settled = true),
+            Event::Activity(activity) => {
+                if activity == Activity::Idle {
+                    self.current_case = None;
+                }
+                self.activity = activity;
+            }
+            Event::Held(case) => {
+                self.held_case = case;
+                self.held_rounds_ns.clear();
+            }
+            Event::Usage(mut usage) => {
+                usage.at = self.on_timeline(usage.at);
+                Arc::make_mut(&mut self.telemetry)
+                    .record(usage, matches!(self.activity, Activity::Sweeping | Activity::Holding));
+            }
+            Event::ClockError(error) => self.clock_error_ns = self.clock_error_ns.max(Some(error)),
+            Event::Found(finding) if !self.findings.contains(&finding) => self.findings.push(finding),
+            Event::Found(_) | Event::Refused(_) | Event::Left => {}
+        }
+    }
+
+    pub fn log_line(&mut self, line: &str) {
+        self.log_lines += 1;
+        let log = Arc::make_mut(&mut self.log);
+        if log.len() == LOG_LINES_KEPT {
+            log.pop_front();
+        }
+        log.push_back(printable(line).chars().take(LOG_LINE_CHARS).collect());
+    }
+
+    pub fn current(&self) -> Option<&Case> {
+        self.cases.get(self.current_case?).map(Arc::as_ref)
+    }
+
+    pub fn has_wrong_results(&self) -> bool {
+        self.cases.iter().any(|case| case.check == Check::Failed)
+    }
+
+    /// Whether every index and array length is one that the rest of the program can rely on.
+    pub fn is_consistent(&self) -> bool {
+        self.job.is_consistent() && self.cases.iter().all(|case| case.ranks > 0 && case.per_rank.fits(case.ranks))
+    }
+
+    fn add_cases(&mut self, plan: Plan, first: CaseId, cases: Vec<Case>, skipped: Vec<Skipped>) {
+        for (id, case) in (first..).zip(cases) {
+            if id < self.cases.len() {
+                self.update_case(id, |case| case.settled = false);
+            } else {
+                self.cases.push(Arc::new(case));
+            }
+        }
+        for entry in skipped {
+            if !self.skipped.contains(&entry) {
+                self.skipped.push(entry);
+            }
+        }
+        self.plan = Some(plan);
+    }
+
+    fn update_case(&mut self, id: CaseId, change: impl FnOnce(&mut Case)) {
+        if let Some(case) = self.cases.get_mut(id) {
+            change(Arc::make_mut(case));
+        }
+    }
+
+    fn on_timeline(&mut self, in_launch: Nanos) -> Nanos {
+        let at = Nanos(self.launch_start.0 + in_launch.0);
+        self.elapsed_ns = self.elapsed_ns.max(at);
+        at
+    }
+
+    fn record_batch(&mut self, id: CaseId, mut batch: Batch) {
+        batch.at = self.on_timeline(batch.at);
+        if self.held_case == Some(id) {
+            if self.held_rounds_ns.len() == HELD_ROUNDS_KEPT {
+                self.held_rounds_ns.pop_front();
+            }
+            self.held_rounds_ns.extend(median(batch.samples.iter().copied()).map(|time| (batch.at, time)));
+        }
+        let launch = self.launches.saturating_sub(1);
+        self.update_case(id, |case| case.record(batch, launch));
+    }
+
+    fn record_check(&mut self, id: CaseId, mismatches: &[Mismatch]) {
+        self.update_case(id, |case| case.check = if mismatches.is_empty() { Check::Passed } else { Check::Failed });
+        let (Some(first), Some(case)) = (mismatches.first(), self.cases.get(id)) else { return };
+        let ranks: Vec<Rank> = mismatches.iter().map(|mismatch| mismatch.rank).collect();
+        let whose = if ranks.len() > 1 { format!("on rank {}, ", first.rank) } else { String::new() };
+        let message =
+            format!("{} gave a wrong result on {}: {whose}{}", case.label(), self.job.locate(&ranks), first.detail);
+        let advice = "Trust no timing from this setup. Rerun the case with another backend or transport to tell \
+                      the library from the hardware, and check the named hosts' memory and link error counters.";
+        self.findings.push(Finding::new(Kind::WrongResults, Severity::Error, message, advice).on(&self.job, &ranks));
+    }
+}

@@ -1,0 +1,10 @@
+//! What a rank can find out about its host and itself, without changing anything.
+
+mod cgroup;
+mod launch;
+mod process;
+mod system;
+
+pub use launch::Launched;
+pub use process::{CpuMeter, allowed_cores, main_thread_ticks, tuning_variables};
+pub use system::System;

@@ -1,0 +1,46 @@
+//! This process: its cores, its CPU use and its settings.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::model::is_tuning_variable;
+
+pub fn allowed_cores() -> Vec<usize> {
+    let mask = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|&core| mask.is_set(core)).collect()
+}
+
+pub fn tuning_variables() -> BTreeMap<String, String> {
+    std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()))
+        .filter(|(name, _)| is_tuning_variable(name))
+        .collect()
+}
+
+/// Scheduler ticks that the main thread has run for. Any thread may ask.
+pub fn main_thread_ticks() -> Option<u64> {
+    let stat = std::fs::read_to_string(format!("/proc/self/task/{}/stat", std::process::id())).ok()?;
+    // User and system time are the 12th and 13th fields after the command's name.
+    stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2).map(|ticks| ticks.parse::<u64>().ok()).sum()
+}
+
+pub struct CpuMeter {
+    since: Instant,
+    used: Duration,
+}
+
+impl CpuMeter {
+    pub fn start() -> Self {
+        let used = clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default();
+        Self { since: Instant::now(), used }
+    }
+
+    /// Percent of one core since the last reading.
+    pub fn read(&mut self) -> u16 {
+        let before = std::mem::replace(self, Self::start());
+        (100.0 * self.used.saturating_sub(before.used).div_duration_f64(self.since - before.since)).round() as u16
+    }
+}

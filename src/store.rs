@@ -1,0 +1,116 @@
+//! Profile files: checked before a run, written atomically, and read back with clear errors.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use atomic_write_file::AtomicWriteFile;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::Compression;
+use flate2::bufread::MultiGzDecoder;
+use flate2::write::GzEncoder;
+use serde::Deserialize;
+
+use crate::model::{FORMAT_VERSION, Profile};
+use crate::units::{Bytes, GIB};
+
+/// After decompression. A profile of 100,000 ranks and 240 cases takes about half of it.
+pub const LARGEST_FILE: Bytes = Bytes(GIB);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("it is larger than the limit of {LARGEST_FILE}")]
+    TooLarge,
+    #[error("it has format version {0}, and this collscope reads up to {FORMAT_VERSION}: upgrade collscope")]
+    Newer(u64),
+    #[error("it is JSON but no collscope profile: it has no format_version")]
+    Foreign,
+    #[error("the profile is damaged: {0}")]
+    Damaged(String),
+}
+
+/// A file's text, decompressed, as UTF-8 without a byte-order mark.
+pub fn text_of<'a>(mut input: impl BufRead + 'a) -> io::Result<impl BufRead + 'a> {
+    let is_gzip = input.fill_buf()?.starts_with(&[0x1f, 0x8b]);
+    let bytes: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) };
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    Ok(BufReader::with_capacity(1 << 16, text))
+}
+
+pub fn read(text: impl Read) -> Result<Profile, ReadError> {
+    let mut json = Vec::new();
+    if text.take(LARGEST_FILE.0 + 1).read_to_end(&mut json)? as u64 > LARGEST_FILE.0 {
+        return Err(ReadError::TooLarge);
+    }
+    parse(&json)
+}
+
+pub fn parse(json: &[u8]) -> Result<Profile, ReadError> {
+    #[derive(Deserialize)]
+    struct Header {
+        format_version: Option<u64>,
+    }
+    let damaged = |error: serde_json::Error| ReadError::Damaged(error.to_string());
+    match serde_json::from_slice::<Header>(json).map_err(damaged)?.format_version {
+        None => return Err(ReadError::Foreign),
+        Some(0) => return Err(ReadError::Damaged("format versions start at 1".into())),
+        Some(version) if version > FORMAT_VERSION.into() => return Err(ReadError::Newer(version)),
+        Some(_) => {}
+    }
+    let profile: Profile = serde_json::from_slice(json).map_err(damaged)?;
+    if !profile.is_consistent() {
+        return Err(ReadError::Damaged("its ranks, hosts and per-rank arrays do not agree".into()));
+    }
+    Ok(profile)
+}
+
+/// Proves that a profile can be saved at `path`, and leaves what is there untouched.
+pub fn check_writable(path: &Path) -> io::Result<()> {
+    let mut file = AtomicWriteFile::open(replaceable(path)?)?;
+    file.write_all(&[b' '; 4096])?;
+    file.sync_all()?;
+    file.discard()
+}
+
+pub fn save(profile: &Profile, path: &Path) -> io::Result<()> {
+    write_atomically(path, |out| {
+        if path.extension().is_some_and(|extension| extension == "gz") {
+            let mut gzip = BufWriter::new(GzEncoder::new(out, Compression::fast()));
+            serde_json::to_writer(&mut gzip, profile)?;
+            gzip.into_inner()?.try_finish()
+        } else {
+            serde_json::to_writer(&mut *out, profile)?;
+            writeln!(out)
+        }
+    })
+}
+
+/// Readers of `path` see the old contents or the new, never a part.
+pub fn write_atomically(
+    path: &Path,
+    write: impl FnOnce(&mut BufWriter<AtomicWriteFile>) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, AtomicWriteFile::open(replaceable(path)?)?);
+    write(&mut out)?;
+    out.into_inner()?.commit()
+}
+
+/// Saving renames a new file into place, which must not replace a link, a device or a pipe.
+fn replaceable(path: &Path) -> io::Result<PathBuf> {
+    match fs::metadata(path) {
+        Ok(found) if found.is_file() => fs::canonicalize(path),
+        Ok(found) if found.is_dir() => Err(io::Error::other("it is a folder; name a file")),
+        Ok(_) => Err(io::Error::other("it is not a regular file")),
+        Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+            Err(io::Error::other("name a file, not a folder"))
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(path.to_owned()),
+        Err(error) => Err(error),
+    }
+}
+
+pub fn schema() -> String {
+    format!("{:#}\n", schemars::schema_for!(Profile).as_value())
+}

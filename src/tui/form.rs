@@ -1,0 +1,146 @@
+//! The form that changes the plan of a live job.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Paragraph, Widget, Wrap};
+use strum::VariantArray;
+
+use super::theme::{self, ACCENT, MUTED, PLAIN, SELECTED};
+use super::widgets::popup;
+use crate::collective::{DataType, Op};
+use crate::model::{Backend, Placement, Plan, Severity, Timing, Workload, parse_list};
+use crate::text::joined;
+use crate::units::Bytes;
+
+struct Field {
+    name: &'static str,
+    hint: fn() -> String,
+    read: fn(&Plan) -> String,
+    write: fn(&mut Plan, &str) -> Result<(), String>,
+}
+
+macro_rules! list_field {
+    ($name:literal, $field:ident, $choices:expr) => {
+        Field {
+            name: $name,
+            hint: || format!("{}, or all", joined($choices, ", ")),
+            read: |plan| joined(&plan.$field, ","),
+            write: |plan, text| parse_list(text, $choices).map(|list| plan.$field = list),
+        }
+    };
+}
+
+/// A size that parses back to itself, which the rounded form on screens may not.
+fn exact(size: Bytes) -> String {
+    Some(size.to_string()).filter(|text| text.parse() == Ok(size)).unwrap_or_else(|| size.0.to_string())
+}
+
+const FIELDS: [Field; 9] = [
+    list_field!("workloads", workloads, &Workload::collectives()),
+    Field {
+        name: "backends",
+        hint: || format!("{}; empty for the usual ones", joined(Backend::VARIANTS, ", ")),
+        read: |plan| joined(&plan.backends, ","),
+        write: |plan, text| {
+            plan.backends = if text.is_empty() { Vec::new() } else { parse_list(text, Backend::VARIANTS)? };
+            Ok(())
+        },
+    },
+    Field {
+        name: "first size",
+        hint: || "bytes, or K, M or G for powers of 1024".into(),
+        read: |plan| exact(plan.sizes.first_bytes),
+        write: |plan, text| text.parse().map(|size| plan.sizes.first_bytes = size),
+    },
+    Field {
+        name: "last size",
+        hint: || "empty for 64M in host memory and 1G on GPUs".into(),
+        read: |plan| plan.sizes.last_bytes.map(exact).unwrap_or_default(),
+        write: |plan, text| {
+            (!text.is_empty()).then(|| text.parse()).transpose().map(|size| plan.sizes.last_bytes = size)
+        },
+    },
+    Field {
+        name: "growth",
+        hint: || "a factor such as 2, or a step such as +1M".into(),
+        read: |plan| plan.sizes.step_bytes.map_or(plan.sizes.factor.to_string(), |step| format!("+{}", exact(step))),
+        write: |plan, text| {
+            plan.sizes.step_bytes = text.strip_prefix('+').map(str::parse).transpose()?;
+            if plan.sizes.step_bytes.is_none() {
+                plan.sizes.factor = text.parse().map_err(|_| format!("'{text}' is not a whole factor"))?;
+            }
+            Ok(())
+        },
+    },
+    list_field!("types", dtypes, DataType::VARIANTS),
+    list_field!("reductions", ops, Op::VARIANTS),
+    list_field!("placement", placements, Placement::VARIANTS),
+    list_field!("timing", timings, Timing::VARIANTS),
+];
+
+pub struct Form {
+    plan: Plan,
+    texts: [String; FIELDS.len()],
+    focus: usize,
+    error: Option<String>,
+}
+
+pub fn edit_text(text: &mut String, key: KeyEvent) {
+    match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
+        (KeyCode::Char('u'), true) => text.clear(),
+        (KeyCode::Backspace, _) | (KeyCode::Char('h'), true) => _ = text.pop(),
+        (KeyCode::Char(typed), false) => text.push(typed),
+        _ => {}
+    }
+}
+
+impl Form {
+    pub fn new(plan: Plan) -> Self {
+        Self { texts: FIELDS.map(|field| (field.read)(&plan)), plan, focus: 0, error: None }
+    }
+
+    /// The new plan, once the user submits a valid one.
+    pub fn press(&mut self, key: KeyEvent) -> Option<Plan> {
+        self.error = None;
+        match key.code {
+            KeyCode::Enter => return self.submit().map_err(|error| self.error = Some(error)).ok(),
+            KeyCode::Down | KeyCode::Tab => self.focus = (self.focus + 1) % FIELDS.len(),
+            KeyCode::Up | KeyCode::BackTab => self.focus = (self.focus + FIELDS.len() - 1) % FIELDS.len(),
+            _ => edit_text(&mut self.texts[self.focus], key),
+        }
+        None
+    }
+
+    fn submit(&mut self) -> Result<Plan, String> {
+        let mut plan = self.plan.clone();
+        for (index, field) in FIELDS.iter().enumerate() {
+            (field.write)(&mut plan, self.texts[index].trim()).inspect_err(|_| self.focus = index)?;
+        }
+        plan.sizes.check().map(|()| plan)
+    }
+
+    pub fn draw(&self, screen: Rect, buffer: &mut Buffer) {
+        let keys = "Enter run · ↑↓ field · Ctrl-U clear · Esc cancel";
+        let area = popup("Run again, in the same job", keys, (72, FIELDS.len() as u16 + 6), screen, buffer);
+        let room = usize::from(area.width).saturating_sub(14);
+        let field_line = |(index, (field, text)): (usize, (&Field, &String))| {
+            let is_focused = index == self.focus;
+            let tail: String = text.chars().skip(text.chars().count().saturating_sub(room)).collect();
+            let name = Span::styled(format!("{:<12}", field.name), if is_focused { ACCENT } else { MUTED });
+            Line::from(vec![
+                name,
+                Span::raw(tail),
+                Span::styled(if is_focused { "_" } else { "" }, if is_focused { SELECTED } else { PLAIN }),
+            ])
+        };
+        let mut lines: Vec<Line> = FIELDS.iter().zip(&self.texts).enumerate().map(field_line).collect();
+        lines.push(Line::default());
+        lines.push(match &self.error {
+            Some(error) => Line::styled(error.clone(), theme::severity(Severity::Error).0),
+            None => Line::styled((FIELDS[self.focus].hint)(), MUTED),
+        });
+        Paragraph::new(lines).wrap(Wrap { trim: false }).render(area, buffer);
+    }
+}

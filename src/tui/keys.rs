@@ -1,0 +1,103 @@
+//! The one table behind key dispatch, the footer and the help.
+
+use crossterm::event::KeyCode::{self, BackTab, Char, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Up};
+
+use super::state::Tab::{self, Curves, Findings, Log, Overview, Ranks, Topology};
+use super::state::{Control, Dashboard};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Tab(isize),
+    Size(isize),
+    Series(isize),
+    Panel(isize),
+    Row(isize),
+    Metric,
+    LogScale,
+    Mode,
+    Enter,
+    Back,
+    Filter,
+    Pause,
+    Hold,
+    Edit,
+    RunAgain,
+    Save,
+    Screenshot,
+    Help,
+    Quit,
+}
+
+#[derive(Clone, Copy)]
+pub struct Binding {
+    pub keys: &'static [(KeyCode, Action)],
+    pub label: &'static str,
+    /// Its word in the footer; empty for keys that only the help lists.
+    pub hint: &'static str,
+    pub help: &'static str,
+    /// Empty means every tab.
+    pub tabs: &'static [Tab],
+    pub needs_job: bool,
+}
+
+const fn key(
+    label: &'static str,
+    hint: &'static str,
+    help: &'static str,
+    tabs: &'static [Tab],
+    keys: &'static [(KeyCode, Action)],
+) -> Binding {
+    Binding { keys, label, hint, help, tabs, needs_job: false }
+}
+
+const fn steering(binding: Binding) -> Binding {
+    Binding { needs_job: true, ..binding }
+}
+
+const CHARTS: &[Tab] = &[Overview, Curves];
+const CASES: &[Tab] = &[Overview, Curves, Ranks];
+const LISTS: &[Tab] = &[Ranks, Topology, Findings, Log];
+const FAR: isize = isize::MAX / 2;
+
+/// In the footer's order. The first binding that applies takes the key.
+#[rustfmt::skip]
+pub const BINDINGS: &[Binding] = &[
+    steering(key("p", "pause", "pause or resume", &[], &[(Char('p'), Action::Pause), (Char(' '), Action::Pause)])),
+    steering(key("Enter", "hold", "hold this size and watch it over time; again to release", CASES, &[(Enter, Action::Hold)])),
+    steering(key("e", "edit run", "change workloads, backends, sizes or type, and run again", &[], &[(Char('e'), Action::Edit)])),
+    key("←→", "size", "move the size cursor (or h, l)", CASES, &[(Left, Action::Size(-1)), (Char('h'), Action::Size(-1)), (Right, Action::Size(1)), (Char('l'), Action::Size(1))]),
+    key("w", "workload", "next workload (W: previous)", CASES, &[(Char('w'), Action::Panel(1)), (Char('W'), Action::Panel(-1))]),
+    key("↑↓", "backend", "select a series (or k, j)", CHARTS, &[(Up, Action::Series(-1)), (Char('k'), Action::Series(-1)), (Down, Action::Series(1)), (Char('j'), Action::Series(1))]),
+    key("↑↓", "move", "move in a list (or k, j, PgUp, PgDn, g, G)", LISTS, &[
+        (Up, Action::Row(-1)), (Char('k'), Action::Row(-1)), (Down, Action::Row(1)), (Char('j'), Action::Row(1)),
+        (PageUp, Action::Row(-10)), (PageDown, Action::Row(10)),
+        (Home, Action::Row(-FAR)), (Char('g'), Action::Row(-FAR)), (End, Action::Row(FAR)), (Char('G'), Action::Row(FAR)),
+    ]),
+    key("Enter", "open", "look inside the selection", &[Topology], &[(Enter, Action::Enter)]),
+    key("m", "metric", "busbw, algbw or latency", CHARTS, &[(Char('m'), Action::Metric)]),
+    key("m", "metric", "rank by lateness or by own time", &[Ranks], &[(Char('m'), Action::Mode)]),
+    key("t", "table", "the table alone, or the chart", &[Curves], &[(Char('t'), Action::Mode)]),
+    key("b", "backend", "next series", &[Ranks], &[(Char('b'), Action::Series(1))]),
+    key("y", "log axis", "bandwidth on a log axis", CHARTS, &[(Char('y'), Action::LogScale)]),
+    key("/", "filter", "filter the list", &[Ranks, Findings, Log], &[(Char('/'), Action::Filter)]),
+    steering(key("r", "rerun", "run the same plan again, as a new series", &[], &[(Char('r'), Action::RunAgain)])),
+    key("s", "save", "save the profile now", &[], &[(Char('s'), Action::Save)]),
+    key("S", "screenshot", "save this screen as SVG", &[], &[(Char('S'), Action::Screenshot)]),
+    key("Esc", "", "back out, clear the filter or release a held size", &[], &[(Esc, Action::Back)]),
+    key("Tab", "", "next tab (Shift-Tab: previous; or its digit)", &[], &[(KeyCode::Tab, Action::Tab(1)), (BackTab, Action::Tab(-1))]),
+    key("?", "", "this help", &[], &[(Char('?'), Action::Help)]),
+    key("q", "", "quit; a run's profile is saved", &[], &[(Char('q'), Action::Quit)]),
+];
+
+impl Dashboard {
+    pub(super) fn bindings(&self) -> impl Iterator<Item = &'static Binding> {
+        let (tab, is_steering) = (self.tab, self.control == Control::Steering);
+        BINDINGS.iter().filter(move |binding| {
+            (binding.tabs.is_empty() || binding.tabs.contains(&tab)) && (is_steering || !binding.needs_job)
+        })
+    }
+
+    pub(super) fn action_for(&self, code: KeyCode) -> Option<Action> {
+        self.bindings().flat_map(|binding| binding.keys).find(|(key, _)| *key == code).map(|&(_, action)| action)
+    }
+}

@@ -1,0 +1,138 @@
+//! What the user has selected. It is shared by all tabs, so a selection follows across them.
+
+use std::time::{Duration, Instant};
+
+use strum::{Display, VariantArray};
+
+use super::Theme;
+use super::form::Form;
+use crate::analysis::{Metric, Panel, Series, Study};
+use crate::model::{Case, CaseId};
+use crate::units::Bytes;
+
+const NOTICE_TIME: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
+pub enum Tab {
+    Overview,
+    Curves,
+    Ranks,
+    Topology,
+    Findings,
+    Log,
+}
+
+pub enum Overlay {
+    /// With the lines scrolled past.
+    Help(usize),
+    Form(Box<Form>),
+    /// The filter is being typed.
+    Filter,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Control {
+    /// Drawn by rank 0 under a launcher that passes no keys.
+    NoKeys,
+    Viewing,
+    /// A live job takes commands.
+    Steering,
+}
+
+pub struct Dashboard {
+    pub theme: Theme,
+    pub control: Control,
+    pub(super) tab: Tab,
+    pub(super) overlay: Option<Overlay>,
+    pub(super) panel: usize,
+    pub(super) series: usize,
+    /// `None` until the user moves the cursor: it then rests on the peak.
+    pub(super) size: Option<Bytes>,
+    pub(super) metric: Metric,
+    pub(super) log_scale: bool,
+    /// The tab's other view: the table on Curves, own times on Ranks.
+    pub(super) mode: usize,
+    /// The selected row at each level that the user has entered; never empty.
+    pub(super) path: Vec<usize>,
+    pub(super) filter: String,
+    /// The latest sweep seen, so that a new one can take the selection.
+    pub(super) run: u32,
+    notice: Option<(String, Instant)>,
+}
+
+/// The selected chart, line and size.
+pub struct Selection<'a> {
+    pub panel: &'a Panel,
+    pub series: &'a Series,
+    pub series_index: usize,
+    pub size: Bytes,
+}
+
+impl<'a> Selection<'a> {
+    pub fn case(&self) -> Option<(CaseId, &'a Case)> {
+        self.series.at(self.size).map(|(id, case)| (*id, case.as_ref()))
+    }
+}
+
+impl Dashboard {
+    pub fn new(theme: Theme, control: Control) -> Self {
+        Self {
+            theme,
+            control,
+            tab: Tab::Overview,
+            overlay: None,
+            panel: 0,
+            series: 0,
+            size: None,
+            metric: Metric::default(),
+            log_scale: false,
+            mode: 0,
+            path: vec![0],
+            filter: String::new(),
+            run: 1,
+            notice: None,
+        }
+    }
+
+    pub fn notify(&mut self, notice: String) {
+        self.notice = Some((notice, Instant::now()));
+    }
+
+    pub(super) fn notice(&self) -> Option<&str> {
+        self.notice.as_ref().map(|(text, _)| text.as_str())
+    }
+
+    /// Returns whether a notice has just gone.
+    pub fn expire_notice(&mut self) -> bool {
+        self.notice.take_if(|(_, since)| since.elapsed() > NOTICE_TIME).is_some()
+    }
+
+    pub(super) fn dismiss_notice(&mut self) {
+        self.notice = None;
+    }
+
+    pub(super) fn selection<'a>(&self, study: &'a Study) -> Option<Selection<'a>> {
+        let panel = study.panels.get(self.panel).or(study.panels.first())?;
+        let series_index = self.series.min(panel.series.len() - 1);
+        let series = &panel.series[series_index];
+        let resting =
+            || series.peak().filter(|_| !study.sources[0].live).map_or(series.largest().bytes, |(_, size)| size);
+        let wanted = self.size.unwrap_or_else(resting);
+        let size = *panel.sizes.iter().min_by_key(|size| size.0.abs_diff(wanted.0))?;
+        Some(Selection { panel, series, series_index, size })
+    }
+
+    /// The selected row at the deepest level, brought within `rows`.
+    pub(super) fn row(&mut self, rows: usize) -> usize {
+        self.row_at(self.path.len() - 1, rows)
+    }
+
+    pub(super) fn row_at(&mut self, level: usize, rows: usize) -> usize {
+        self.path[level] = self.path[level].min(rows.saturating_sub(1));
+        self.path[level]
+    }
+
+    pub(super) fn matches(&self, text: &str) -> bool {
+        self.filter.is_empty() || text.to_lowercase().contains(&self.filter.to_lowercase())
+    }
+}

@@ -1,0 +1,29 @@
+mod curves;
+mod findings;
+mod log;
+mod overview;
+mod ranks;
+mod topology;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use super::state::{Dashboard, Tab};
+use crate::analysis::Study;
+
+/// Drawing also brings the dashboard's row selection within what there is.
+pub fn draw(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &mut Buffer) {
+    match dashboard.tab {
+        Tab::Overview => overview::draw(dashboard, study, area, buffer),
+        Tab::Curves => curves::draw(dashboard, study, area, buffer),
+        Tab::Ranks => ranks::draw(dashboard, study, area, buffer),
+        Tab::Topology => topology::draw(dashboard, study, area, buffer),
+        Tab::Findings => findings::draw(dashboard, study, area, buffer),
+        Tab::Log => log::draw(dashboard, study, area, buffer),
+    }
+}
+
+/// Whether a chart and its detail fit side by side.
+fn is_roomy(area: Rect) -> bool {
+    area.width >= 120 && area.height >= 28
+}

@@ -1,0 +1,72 @@
+//! How fast, which backend wins, and where the job runs.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::Line;
+
+use super::{is_roomy, topology};
+use crate::analysis::Study;
+use crate::text::counted;
+use crate::tui::state::Dashboard;
+use crate::tui::theme::{MUTED, STRONG};
+use crate::tui::widgets::grid::{self, cell, numbers, words};
+use crate::tui::widgets::{boxed, charts, explain};
+
+pub fn draw(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffer) {
+    let rows: usize = study.panels.iter().map(|panel| panel.series.len()).sum();
+    let figures_height = (rows.max(1) as u16).saturating_add(3).min((area.height / 3).max(4));
+    let [top, figures] = Layout::vertical([Constraint::Fill(1), Constraint::Length(figures_height)]).areas(area);
+    let has_hosts = !study.host_groups.is_empty() || study.sources[0].live;
+    let side_width = match (has_hosts, is_roomy(area)) {
+        (false, _) => 0,
+        (true, true) => 40,
+        (true, false) => 25,
+    };
+    let [chart, side] = Layout::horizontal([Constraint::Fill(1), Constraint::Length(side_width)]).areas(top);
+    charts::curves(dashboard, study, charts::held(dashboard, study, chart, buffer), buffer);
+    topology::draw_brief(study, side, buffer);
+    draw_figures(dashboard, study, figures, buffer);
+}
+
+fn draw_figures(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffer) {
+    let (status, profile) = (&study.status, study.subject());
+    let mut progress = format!("{} of {} settled", status.settled, counted(status.cases, "case"));
+    if !profile.skipped.is_empty() {
+        progress = format!("{progress} · {} skipped: see Log", profile.skipped.len());
+    }
+    let inside = boxed("Headline figures", &progress, area, buffer);
+    let Some(selection) = dashboard.selection(study) else {
+        return explain("Figures appear with the first round.", inside, buffer);
+    };
+    let rows: Vec<_> =
+        study.panels.iter().flat_map(|panel| (0..panel.series.len()).map(move |index| (panel, index))).collect();
+    let widest =
+        |lengths: &mut dyn Iterator<Item = usize>| lengths.max().unwrap_or(0).min(usize::from(inside.width) / 4);
+    let columns = [
+        words("workload", widest(&mut study.panels.iter().map(|panel| panel.name.len()))),
+        words("   backend", 3 + widest(&mut rows.iter().map(|(panel, index)| panel.series[*index].label.len()))),
+        numbers("peak", 9),
+        words("", 5),
+        numbers("at", 8),
+        numbers("latency", 7),
+        numbers("half peak at", 8),
+    ];
+    let selected =
+        rows.iter().position(|&(panel, index)| std::ptr::eq(panel, selection.panel) && index == selection.series_index);
+    let shown =
+        crate::tui::widgets::page(selected.unwrap_or(0), rows.len(), usize::from(inside.height).saturating_sub(1));
+    let row = |visible: usize| {
+        let (panel, index) = rows[shown.start + visible];
+        let (series, peak) = (&panel.series[index], panel.series[index].peak());
+        vec![
+            Line::raw(if index == 0 || visible == 0 { panel.name.clone() } else { String::new() }),
+            charts::series_name(series, charts::looks(panel)[index], Some(shown.start + visible) == selected),
+            cell(peak.map(|(rate, _)| rate)).style(STRONG),
+            Line::styled(peak.map(|_| series.rate_metric().to_string()).unwrap_or_default(), MUTED),
+            cell(peak.map(|(_, size)| size)),
+            cell(series.latency().map(|(time, _)| time)),
+            cell(series.half_peak()),
+        ]
+    };
+    grid::draw(&columns, shown.len(), None, row, inside, buffer);
+}

@@ -1,0 +1,110 @@
+//! One case, rank by rank and sample by sample.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::Span;
+
+use super::is_roomy;
+use crate::analysis::{Metric, Standings, Study, Yardstick};
+use crate::model::{Case, Profile};
+use crate::text::printable;
+use crate::tui::state::Dashboard;
+use crate::tui::theme::MUTED;
+use crate::tui::widgets::grid::{self, cell, numbers, text, words};
+use crate::tui::widgets::{boxed, charts, explain, heat, lines};
+use crate::units::Rank;
+
+pub fn draw(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &mut Buffer) {
+    let selection = dashboard.selection(study);
+    let Some((selection, (_, case))) = selection.as_ref().and_then(|selection| Some((selection, selection.case()?)))
+    else {
+        return explain("This series has no case at the selected size.", boxed("Ranks", "", area, buffer), buffer);
+    };
+    let profile = &study.sources[selection.series.source].profile;
+    let Some(standings) = Standings::of(case, Yardstick::for_case(case, dashboard.mode)) else {
+        let reason = if case.settled {
+            "This source records no per-rank times."
+        } else {
+            "This case has not been measured yet."
+        };
+        return explain(reason, boxed(&case.label(), "", area, buffer), buffer);
+    };
+    let map_height = if case.ranks <= 4 && !is_roomy(area) { 6 } else { area.height * 2 / 5 };
+    let [map, bottom] = Layout::vertical([Constraint::Length(map_height), Constraint::Fill(1)]).areas(area);
+    let [list, side] =
+        Layout::horizontal([Constraint::Percentage(if is_roomy(area) { 52 } else { 62 }), Constraint::Fill(1)])
+            .areas(bottom);
+    let [histogram, series] = Layout::vertical([Constraint::Fill(2), Constraint::Fill(3)]).areas(side);
+    draw_map(dashboard, profile, case, &standings, map, buffer);
+    draw_list(dashboard, profile, case, &standings, list, buffer);
+    let color = charts::looks(selection.panel)[selection.series_index].0;
+    let samples = case.samples.map(|samples| format!("{samples} samples")).unwrap_or_default();
+    charts::histogram(case, color, boxed("Histogram", &samples, histogram, buffer), buffer);
+    let rounds = case.rounds.kept().iter().map(|round| (round.at_ns, round.median_ns));
+    charts::over_time(case, Metric::Latency, rounds, color, boxed("Time by round", "", series, buffer), buffer);
+}
+
+fn draw_map(
+    dashboard: &Dashboard,
+    profile: &Profile,
+    case: &Case,
+    standings: &Standings,
+    area: Rect,
+    buffer: &mut Buffer,
+) {
+    let clock = profile.clock_error_ns.map(|error| format!("clocks ±{error}")).unwrap_or_default();
+    let inside = boxed(&format!("{} · {}", standings.yardstick, case.label()), &clock, area, buffer);
+    let [map, legend] = Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(inside);
+    let mut by_host: Vec<Rank> = (0..case.ranks).collect();
+    by_host.sort_by_key(|&rank| profile.job.ranks.get(rank).map(|info| info.host));
+    let levels: Vec<f64> = by_host.iter().map(|&rank| standings.level(rank)).collect();
+    let name = |index: usize| format!("{}: {}", by_host[index], standings.values[by_host[index]]);
+    let per_tile = heat::tiles(dashboard.theme, &levels, name, map, buffer);
+    let mut line = heat::legend(dashboard.theme, &format!("median {}", standings.median), &standings.top.to_string());
+    let binning = if per_tile > 1 { format!("worst of each {per_tile} ranks, ") } else { String::new() };
+    line.push_span(Span::styled(format!(" · {binning}in host order"), MUTED));
+    lines([line], legend, buffer);
+}
+
+fn draw_list(
+    dashboard: &mut Dashboard,
+    profile: &Profile,
+    case: &Case,
+    standings: &Standings,
+    area: Rect,
+    buffer: &mut Buffer,
+) {
+    let host = |rank: Rank| profile.job.host_name(rank).unwrap_or("-");
+    let mut ranks = standings.worst_first();
+    if !dashboard.filter.is_empty() {
+        ranks.retain(|&rank| dashboard.filter == rank.to_string() || dashboard.matches(host(rank)));
+    }
+    let inside = boxed("Worst first", &dashboard.filter, area, buffer);
+    let host_width =
+        profile.job.hosts.iter().map(|host| host.name.len()).max().unwrap_or(0).min(usize::from(inside.width) / 5);
+    let columns = [
+        numbers("rank", 5),
+        words("host", host_width),
+        numbers("late by", 7),
+        numbers("last", 4),
+        numbers("own time", 8),
+        numbers("slowest", 7),
+        numbers("cpu", 4),
+    ];
+    let (times, cpu) = (&case.per_rank, &profile.telemetry.busy_cpu_percent);
+    let row = |index: usize| {
+        let rank = ranks[index];
+        let (last, cpu) =
+            (format!("{}%", times.last_percent[rank]), cpu.get(rank).map(|percent| format!("{percent}%")));
+        vec![
+            text(rank),
+            text(printable(host(rank))),
+            text(times.late_ns[rank]),
+            text(last),
+            text(times.median_ns[rank]),
+            text(times.max_ns[rank]),
+            cell(cpu),
+        ]
+    };
+    grid::draw(&columns, ranks.len(), Some(dashboard.row(ranks.len())), row, inside, buffer);
+}

@@ -1,0 +1,115 @@
+//! Takes the terminal, and gives it back however the program ends.
+
+use std::io::{self, BufWriter, Stdout};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::time::Duration;
+
+use crossterm::event::{Event, KeyEvent};
+use crossterm::terminal::{Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
+use crossterm::{cursor, execute};
+use ratatui::backend::CrosstermBackend;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::{Terminal, TerminalOptions, Viewport};
+
+static TAKEN: AtomicBool = AtomicBool::new(false);
+
+type Output = Terminal<CrosstermBackend<BufWriter<Stdout>>>;
+
+pub struct Screen {
+    output: Option<(Output, Rect)>,
+    keys: Option<Receiver<KeyEvent>>,
+}
+
+/// `None` unless stdout is a terminal with a size. Open MPI gives rank 0 one of 0x0 when it is redirected.
+pub fn stdout_size() -> Option<Rect> {
+    let size = rustix::termios::tcgetwinsize(io::stdout()).ok()?;
+    Some(Rect::new(0, 0, size.ws_col, size.ws_row)).filter(|area| !area.is_empty())
+}
+
+fn give_back() {
+    if TAKEN.swap(false, Ordering::SeqCst) {
+        // A terminal that has hung up needs no restoring.
+        let _ = crossterm::terminal::disable_raw_mode();
+        let _ = execute!(io::stdout(), crossterm::style::ResetColor, LeaveAlternateScreen, cursor::Show);
+    }
+}
+
+impl Screen {
+    /// Without keys no mode is changed at all: a launcher may kill rank 0 with no chance to undo one.
+    pub fn open(with_keys: bool) -> io::Result<Self> {
+        let mut screen = Self { output: None, keys: None };
+        if !with_keys {
+            // Scrolls what was on the screen into its history.
+            let rows = stdout_size().map_or(0, |area| area.height);
+            execute!(io::stdout(), crossterm::style::Print("\n".repeat(rows.into())))?;
+            return Ok(screen);
+        }
+        let report_panic = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            give_back();
+            report_panic(panic);
+        }));
+        TAKEN.store(true, Ordering::SeqCst);
+        crossterm::terminal::enable_raw_mode()?;
+        execute!(io::stdout(), EnterAlternateScreen)?;
+        let (sender, keys) = sync_channel(64);
+        std::thread::spawn(move || {
+            while let Ok(event) = crossterm::event::read() {
+                if let Event::Key(key) = event
+                    && key.is_press()
+                    && sender.send(key).is_err()
+                {
+                    break;
+                }
+            }
+        });
+        screen.keys = Some(keys);
+        Ok(screen)
+    }
+
+    pub fn next_key(&self, patience: Duration) -> Option<KeyEvent> {
+        match self.keys.as_ref().map(|keys| keys.recv_timeout(patience)) {
+            Some(Ok(key)) => return Some(key),
+            Some(Err(std::sync::mpsc::RecvTimeoutError::Timeout)) => {}
+            _ => std::thread::sleep(patience),
+        }
+        None
+    }
+
+    pub fn was_resized(&self) -> bool {
+        self.output.as_ref().map(|(_, area)| *area) != stdout_size()
+    }
+
+    pub fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+        if self.was_resized() {
+            self.output = None;
+            let area = stdout_size().ok_or_else(|| io::Error::other("the terminal is gone"))?;
+            execute!(io::stdout(), Clear(ClearType::All))?;
+            let backend = CrosstermBackend::new(BufWriter::with_capacity(1 << 16, io::stdout()));
+            self.output =
+                Some((Terminal::with_options(backend, TerminalOptions { viewport: Viewport::Fixed(area) })?, area));
+        }
+        if let Some((output, area)) = &mut self.output {
+            output.draw(|frame| {
+                paint(frame.buffer_mut());
+                if self.keys.is_none() {
+                    frame.set_cursor_position((area.right() - 1, area.bottom() - 1));
+                }
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        // ratatui's own drop prints, and so panics, when the terminal has hung up.
+        std::mem::forget(self.output.take());
+        if self.keys.is_none() {
+            let _ = execute!(io::stdout(), crossterm::style::Print("\n"));
+        }
+        give_back();
+    }
+}

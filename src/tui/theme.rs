@@ -1,0 +1,100 @@
+//! Colours by role, chosen to read on dark and light backgrounds alike, and their fallbacks.
+
+use ratatui::buffer::Buffer;
+use ratatui::style::{Color, Modifier, Style};
+
+use crate::model::Severity;
+use crate::text::ascii_twin;
+
+// Okabe and Ito's palette, less its yellow, which vanishes on white.
+const BLUE: Color = Color::Rgb(0x2b, 0x93, 0xd6);
+const ORANGE: Color = Color::Rgb(0xd8, 0x90, 0x00);
+const GREEN: Color = Color::Rgb(0x00, 0x9e, 0x73);
+const PINK: Color = Color::Rgb(0xcc, 0x79, 0xa7);
+const VERMILION: Color = Color::Rgb(0xd5, 0x5e, 0x00);
+const SKY: Color = Color::Rgb(0x3c, 0xb4, 0xc8);
+const VIOLET: Color = Color::Rgb(0x8e, 0x7c, 0xe0);
+
+pub const SERIES: [(Color, char); 7] =
+    [(BLUE, '●'), (ORANGE, '■'), (GREEN, '▲'), (PINK, '◆'), (VERMILION, '▼'), (SKY, '★'), (VIOLET, '×')];
+
+pub const PLAIN: Style = Style::new();
+pub const STRONG: Style = Style::new().add_modifier(Modifier::BOLD);
+pub const MUTED: Style = Style::new().fg(Color::Rgb(0x84, 0x88, 0x90));
+pub const FRAME: Style = Style::new().fg(Color::Rgb(0x6c, 0x72, 0x7c));
+pub const ACCENT: Style = Style::new().fg(BLUE).add_modifier(Modifier::BOLD);
+pub const GOOD: Style = Style::new().fg(GREEN);
+pub const SELECTED: Style = Style::new().add_modifier(Modifier::REVERSED);
+
+/// Each severity has its own mark, so that colour is never the only sign.
+pub fn severity(severity: Severity) -> (Style, &'static str) {
+    match severity {
+        Severity::Info => (Style::new().fg(BLUE), "i"),
+        Severity::Warning => (STRONG.fg(ORANGE), "!"),
+        Severity::Error => (STRONG.fg(VERMILION), "✗"),
+    }
+}
+
+/// Viridis, from 0 to 1.
+pub fn magnitude(level: f64) -> Color {
+    let (red, green, blue) = colorous::VIRIDIS.eval_continuous(0.15 + 0.85 * level.clamp(0.0, 1.0)).as_tuple();
+    Color::Rgb(red, green, blue)
+}
+
+/// The monochrome twin of `magnitude`.
+pub fn shade(level: f64) -> char {
+    ['░', '▒', '▓', '█'][((level.clamp(0.0, 1.0) * 4.0) as usize).min(3)]
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Depth {
+    Monochrome,
+    Indexed,
+    Full,
+}
+
+#[derive(Clone, Copy)]
+pub struct Theme {
+    depth: Depth,
+    ascii: bool,
+}
+
+impl Theme {
+    pub fn from_environment(ascii: bool) -> Self {
+        let variable = |name| std::env::var(name).unwrap_or_default();
+        let depth = match variable("COLORTERM").as_str() {
+            _ if !variable("NO_COLOR").is_empty() => Depth::Monochrome,
+            "truecolor" | "24bit" => Depth::Full,
+            _ => Depth::Indexed,
+        };
+        Self { depth, ascii }
+    }
+
+    /// Whether heat maps can use coloured half blocks, rather than one shade to a cell.
+    pub fn has_pixels(self) -> bool {
+        self.depth != Depth::Monochrome && !self.ascii
+    }
+
+    /// Everything is drawn in full colour and Unicode, then brought down to what the terminal has.
+    pub fn adapt(self, buffer: &mut Buffer) {
+        let adapt = |color| match (self.depth, color) {
+            (Depth::Monochrome, _) => Color::Reset,
+            (Depth::Indexed, Color::Rgb(red, green, blue)) => {
+                Color::Indexed(anstyle_lossy::rgb_to_xterm(anstyle::RgbColor(red, green, blue)).0)
+            }
+            _ => color,
+        };
+        let mut known = std::collections::HashMap::new();
+        for cell in &mut buffer.content {
+            for color in [&mut cell.fg, &mut cell.bg] {
+                if *color != Color::Reset {
+                    *color = *known.entry(*color).or_insert_with(|| adapt(*color));
+                }
+            }
+            if self.ascii && !cell.symbol().is_ascii() {
+                let twin = cell.symbol().chars().next().map_or(' ', ascii_twin);
+                cell.set_char(twin);
+            }
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! What a key does.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use strum::VariantArray;
+
+use super::form::{Form, edit_text};
+use super::keys::Action;
+use super::state::{Control, Dashboard, Overlay, Tab};
+use crate::analysis::{Metric, Study};
+use crate::model::{Activity, Command};
+
+/// What the dashboard cannot do by itself.
+#[derive(Debug, PartialEq)]
+pub enum Request {
+    Steer(Command),
+    Save,
+    Screenshot,
+    Quit,
+    /// Ctrl-C, which raw mode turns from a signal into a key.
+    Interrupt,
+}
+
+fn wrapped(index: usize, step: isize, count: usize) -> usize {
+    (index as isize + step).rem_euclid(count.max(1) as isize) as usize
+}
+
+impl Dashboard {
+    pub fn press(&mut self, key: KeyEvent, study: &Study) -> Option<Request> {
+        if key.code == KeyCode::Char('c') && key.modifiers.contains(KeyModifiers::CONTROL) {
+            return Some(Request::Interrupt);
+        }
+        self.dismiss_notice();
+        if let Some(overlay) = self.overlay.take() {
+            return self.press_in(overlay, key);
+        }
+        if let KeyCode::Char(digit @ '1'..='9') = key.code {
+            self.open(*Tab::VARIANTS.get(digit as usize - '1' as usize)?);
+            return None;
+        }
+        self.act(self.action_for(key.code)?, study)
+    }
+
+    /// Moves the selection to a sweep that has just been planned.
+    pub fn follow_new_sweep(&mut self, study: &Study) {
+        let latest = study.subject().cases.last().map_or(1, |case| case.run);
+        if self.control != Control::Steering || std::mem::replace(&mut self.run, latest) == latest {
+            return;
+        }
+        let mut panels = study.panels.iter().enumerate();
+        let is_new = |series: &crate::analysis::Series| series.source == 0 && series.first().run == latest;
+        if let Some(found) = panels.find_map(|(index, panel)| Some((index, panel.series.iter().position(is_new)?))) {
+            (self.panel, self.series) = found;
+        }
+    }
+
+    fn open(&mut self, tab: Tab) {
+        (self.tab, self.mode) = (tab, 0);
+        self.path = vec![0];
+        self.filter.clear();
+    }
+
+    fn press_in(&mut self, overlay: Overlay, key: KeyEvent) -> Option<Request> {
+        self.overlay = match (overlay, key.code) {
+            (Overlay::Help(_), KeyCode::Char('S')) => {
+                self.overlay = Some(Overlay::Help(0));
+                return Some(Request::Screenshot);
+            }
+            (Overlay::Help(scroll), KeyCode::Down | KeyCode::Char('j')) => Some(Overlay::Help(scroll + 1)),
+            (Overlay::Help(scroll), KeyCode::Up | KeyCode::Char('k')) => Some(Overlay::Help(scroll.saturating_sub(1))),
+            (Overlay::Help(scroll), KeyCode::PageDown | KeyCode::Char(' ')) => Some(Overlay::Help(scroll + 10)),
+            (Overlay::Help(_), _) | (Overlay::Form(_), KeyCode::Esc) | (Overlay::Filter, KeyCode::Enter) => None,
+            (Overlay::Filter, KeyCode::Esc) => {
+                self.filter.clear();
+                None
+            }
+            (Overlay::Filter, _) => {
+                edit_text(&mut self.filter, key);
+                Some(Overlay::Filter)
+            }
+            (Overlay::Form(mut form), _) => match form.press(key) {
+                Some(plan) => return Some(Request::Steer(Command::Run(Box::new(plan)))),
+                None => Some(Overlay::Form(form)),
+            },
+        };
+        None
+    }
+
+    fn act(&mut self, action: Action, study: &Study) -> Option<Request> {
+        let (profile, selection) = (study.subject(), self.selection(study));
+        let steer = |command| Some(Request::Steer(command));
+        match action {
+            Action::Tab(step) => self.open(Tab::VARIANTS[wrapped(self.tab as usize, step, Tab::VARIANTS.len())]),
+            Action::Size(step) => {
+                let selection = selection?;
+                let index = selection.panel.sizes.binary_search(&selection.size).ok()?;
+                self.size = Some(*selection.panel.sizes.get(index.checked_add_signed(step)?)?);
+            }
+            Action::Series(step) => {
+                let selection = selection?;
+                self.size = Some(selection.size);
+                self.series = wrapped(selection.series_index, step, selection.panel.series.len());
+            }
+            Action::Panel(step) => self.panel = wrapped(self.panel, step, study.panels.len()),
+            Action::Row(step) => {
+                let step = if self.tab == Tab::Log { -step } else { step };
+                *self.path.last_mut()? = self.path.last()?.saturating_add_signed(step);
+            }
+            Action::Metric => {
+                self.metric = match selection?.panel.metric(self.metric) {
+                    Metric::Busbw => Metric::Algbw,
+                    Metric::Algbw => Metric::Latency,
+                    Metric::Latency => Metric::Busbw,
+                };
+            }
+            Action::LogScale => self.log_scale ^= true,
+            Action::Mode => self.mode += 1,
+            Action::Enter => self.path.push(0),
+            Action::Back if !self.filter.is_empty() => self.filter.clear(),
+            Action::Back if self.path.len() > 1 => _ = self.path.pop(),
+            Action::Back => return profile.held_case.and(steer(Command::Release)),
+            Action::Filter => self.overlay = Some(Overlay::Filter),
+            Action::Pause if profile.activity == Activity::Idle => {
+                self.notify("The sweep is over: r runs it again, e changes it.".into());
+            }
+            Action::Pause => {
+                return steer(if profile.activity == Activity::Paused { Command::Resume } else { Command::Pause });
+            }
+            Action::Hold => {
+                let selection = selection.filter(|selection| selection.series.source == 0)?;
+                let (case, _) = selection.case()?;
+                self.size = Some(selection.size);
+                return steer(if profile.held_case == Some(case) { Command::Release } else { Command::Hold(case) });
+            }
+            Action::Edit => self.overlay = Some(Overlay::Form(Box::new(Form::new(profile.plan.clone()?)))),
+            Action::RunAgain => return steer(Command::Run(Box::new(profile.plan.clone()?))),
+            Action::Save => return Some(Request::Save),
+            Action::Screenshot => return Some(Request::Screenshot),
+            Action::Help => self.overlay = Some(Overlay::Help(0)),
+            Action::Quit => return Some(Request::Quit),
+        }
+        None
+    }
+}

@@ -1,0 +1,173 @@
+//! The frame around every tab: header, tab bar, top finding and keys.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Paragraph, Widget, Wrap};
+use strum::VariantArray;
+
+use super::state::{Control, Dashboard, Overlay, Tab};
+use super::theme::{self, ACCENT, FRAME, GOOD, MUTED, PLAIN, SELECTED, STRONG};
+use super::widgets::{bar, clipped};
+use super::{help, tabs};
+use crate::analysis::Study;
+use crate::model::Severity;
+use crate::text::printable;
+
+const SMALLEST: (u16, u16) = (60, 15);
+
+impl Dashboard {
+    pub fn draw(&mut self, study: &Study, buffer: &mut Buffer) {
+        let screen = buffer.area;
+        if screen.width < SMALLEST.0 || screen.height < SMALLEST.1 {
+            self.draw_headline_only(study, buffer);
+        } else {
+            let notice: Vec<String> = self
+                .notice()
+                .map(printable)
+                .iter()
+                .flat_map(|text| textwrap::wrap(text, usize::from(screen.width) - 2))
+                .map(String::from)
+                .collect();
+            let heights = [1, 1, 0, notice.len().clamp(1, 4) as u16, 1]
+                .map(|rows| if rows == 0 { Constraint::Fill(1) } else { Constraint::Length(rows) });
+            let [header, tab_bar, body, message, footer] = Layout::vertical(heights).areas(screen);
+            self.draw_header(study, header, buffer);
+            self.tab_bar(study, tab_bar.width).render(tab_bar, buffer);
+            tabs::draw(self, study, body, buffer);
+            if notice.is_empty() {
+                top_finding(study, message.width).render(message, buffer);
+            } else {
+                Paragraph::new(notice.iter().map(|line| Line::styled(format!(" {line}"), ACCENT)).collect::<Vec<_>>())
+                    .render(message, buffer);
+            }
+            self.footer(footer.width).render(footer, buffer);
+            match &mut self.overlay {
+                Some(Overlay::Help(scroll)) => *scroll = help::draw(*scroll, screen, buffer),
+                Some(Overlay::Form(form)) => form.draw(screen, buffer),
+                Some(Overlay::Filter) | None => {}
+            }
+        }
+        self.theme.adapt(buffer);
+    }
+
+    fn draw_headline_only(&self, study: &Study, buffer: &mut Buffer) {
+        let mut lines = vec![Line::styled(format!("collscope: {}", study.status.state), STRONG)];
+        if let Some(selection) = self.selection(study)
+            && let Some((peak, size)) = selection.series.peak()
+        {
+            lines.push(Line::raw(format!("{} on {}: {peak} at {size}", selection.panel.name, selection.series.label)));
+        }
+        lines.push(Line::styled(format!("The dashboard needs {}x{}.", SMALLEST.0, SMALLEST.1), MUTED));
+        Paragraph::new(lines).wrap(Wrap { trim: true }).render(buffer.area, buffer);
+    }
+
+    fn draw_header(&self, study: &Study, area: Rect, buffer: &mut Buffer) {
+        let (status, profile) = (&study.status, study.subject());
+        let bad = theme::severity(Severity::Error).0;
+        let is_wide = area.width >= 110;
+        let mut left = vec![
+            Span::styled(" collscope ", ACCENT),
+            Span::styled(format!("● {}", status.state), if status.is_bad { bad } else { GOOD }),
+        ];
+        let timing = self.selection(study).map(|selection| selection.series.first().timing.to_string());
+        let library = profile
+            .job
+            .software
+            .first()
+            .map(|software| printable(&software.versions()))
+            .filter(|text| is_wide && !text.is_empty());
+        if status.cases > 0 {
+            for fact in [Some(status.extent.clone()), timing, library].into_iter().flatten() {
+                left.extend([Span::styled(" · ", FRAME), Span::raw(fact)]);
+            }
+        }
+        let mut right = Vec::new();
+        if status.cases > 0 {
+            match status.fraction {
+                _ if status.settled == status.cases => {}
+                Some(fraction) => {
+                    right.extend(bar(fraction, if is_wide { 16 } else { 5 }, ACCENT));
+                    right.push(Span::raw(format!(" {:>2.0}% ", (100.0 * fraction).floor())));
+                }
+                None => right.push(Span::raw(format!(
+                    "{} ",
+                    humantime::format_duration(std::time::Duration::from_secs(profile.elapsed_ns.0 / 1_000_000_000))
+                ))),
+            }
+            right.push(Span::styled(
+                format!("{} ", status.verification),
+                if profile.has_wrong_results() { bad } else { MUTED },
+            ));
+        }
+        let right = Line::from(right).right_aligned();
+        clipped(Line::from(left), area.width.saturating_sub(right.width() as u16 + 1)).render(area, buffer);
+        right.render(area, buffer);
+    }
+
+    fn tab_bar(&self, study: &Study, width: u16) -> Line<'static> {
+        let troubles = study.findings.iter().filter(|finding| finding.severity > Severity::Info).count();
+        let bar = |padding: &str, letters: usize| {
+            let mut spans = vec![Span::raw(if padding.is_empty() { " " } else { "" })];
+            for (index, &tab) in Tab::VARIANTS.iter().enumerate() {
+                let is_open = tab == self.tab;
+                let name: String = tab.to_string().chars().take(if is_open { usize::MAX } else { letters }).collect();
+                let badge = if tab == Tab::Findings && troubles > 0 { format!("({troubles})") } else { String::new() };
+                spans.push(Span::styled(
+                    format!("{padding}{} ", index + 1),
+                    if is_open { ACCENT.patch(SELECTED) } else { MUTED },
+                ));
+                spans.push(Span::styled(
+                    format!("{name}{badge}{padding}"),
+                    if is_open { ACCENT.patch(SELECTED) } else { PLAIN },
+                ));
+                spans.push(Span::raw(" "));
+            }
+            Line::from(spans)
+        };
+        let mut fitting =
+            [bar(" ", usize::MAX), bar("", usize::MAX)].into_iter().filter(|line| line.width() <= width.into());
+        fitting.next().unwrap_or_else(|| bar("", 3))
+    }
+
+    fn footer(&self, width: u16) -> Line<'static> {
+        let hint =
+            |key: &str, word: &str| [Span::styled(format!(" {key}"), ACCENT), Span::styled(format!(" {word} "), MUTED)];
+        if self.control == Control::NoKeys {
+            return clipped(
+                Line::styled(" This launcher passes no keys. To steer a run: collscope run --launcher '...'", MUTED),
+                width - 1,
+            );
+        }
+        if matches!(self.overlay, Some(Overlay::Filter)) {
+            let typed = Span::raw(format!(" /{}_ ", self.filter));
+            return [typed].into_iter().chain(hint("Enter", "keep")).chain(hint("Esc", "clear")).collect();
+        }
+        let always = Line::from_iter(hint("?", "help").into_iter().chain(hint("q", "quit")));
+        let mut line = Line::default();
+        if self.path.len() > 1 || !self.filter.is_empty() {
+            line.extend(hint("Esc", if self.filter.is_empty() { "back" } else { "clear filter" }));
+        }
+        for binding in self.bindings().filter(|binding| !binding.hint.is_empty()) {
+            let spans = hint(binding.label, binding.hint);
+            if line.width() + always.width() + spans.iter().map(Span::width).sum::<usize>() > width.into() {
+                break;
+            }
+            line.extend(spans);
+        }
+        line.extend(always.spans);
+        line
+    }
+}
+
+fn top_finding(study: &Study, width: u16) -> Line<'static> {
+    let Some(finding) = study.findings.first() else {
+        let has_results = study.subject().cases.iter().any(|case| case.has_result());
+        return if has_results { Line::styled(" ✓ Nothing wrong found", GOOD) } else { Line::default() };
+    };
+    let (style, mark) = theme::severity(finding.severity);
+    clipped(
+        Line::from(vec![Span::styled(format!(" {mark} {} ", finding.kind), style), Span::raw(finding.message.clone())]),
+        width,
+    )
+}

@@ -1,0 +1,181 @@
+//! The charts of cases: curves over size, one case over time, and its histogram.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Color, Style};
+use ratatui::text::{Line, Span};
+
+use super::axis::Axis;
+use super::plot::{Plot, Point, Trace};
+use super::{boxed, explain, lines, page};
+use crate::analysis::{Metric, Panel, Series, Study};
+use crate::model::Case;
+use crate::tui::state::{Dashboard, Selection};
+use crate::tui::theme::{MUTED, PLAIN, SERIES, STRONG};
+use crate::units::Nanos;
+
+/// A backend keeps its colour and marker everywhere; a second series of it takes one that is free.
+pub fn looks(panel: &Panel) -> Vec<(Color, char)> {
+    let mut taken = Vec::new();
+    for series in &panel.series {
+        let usual = series.usual_hue();
+        let wanted_by_others = |hue: usize| hue != usual && panel.series.iter().any(|other| other.usual_hue() == hue);
+        let mut hues = (0..SERIES.len()).map(|step| (usual + step) % SERIES.len());
+        taken.push(
+            hues.find(|hue| !taken.contains(hue) && !wanted_by_others(*hue)).unwrap_or(taken.len() % SERIES.len()),
+        );
+    }
+    taken.into_iter().map(|hue| SERIES[hue]).collect()
+}
+
+pub fn series_name(series: &Series, (color, marker): (Color, char), is_selected: bool) -> Line<'static> {
+    let pointer = if is_selected { "›" } else { " " };
+    Line::from(vec![
+        Span::styled(format!("{pointer}{marker} "), Style::new().fg(color)),
+        Span::styled(series.label.clone(), if is_selected { STRONG } else { PLAIN }),
+    ])
+}
+
+pub fn spread(case: &Case) -> Option<String> {
+    case.spread().map(|spread| format!("±{:.1}%", 100.0 * spread))
+}
+
+fn value_axis(metric: Metric, log_scale: bool, traces: &[Trace], height: u16) -> Axis {
+    let values = || traces.iter().flat_map(|trace| &trace.points).map(|point| point.y);
+    let (low, high) = (values().fold(f64::INFINITY, f64::min), values().fold(0.0, f64::max));
+    if log_scale {
+        Axis::decades(low, high, |value| metric.format(value))
+    } else {
+        Axis::linear(0.0, high * 1.02, usize::from(height / 3).clamp(2, 8), |value| metric.format(value))
+    }
+}
+
+/// The selected panel's curves, under a legend that gives each series' value at the cursor.
+pub fn curves(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffer) {
+    let Some(selection) = dashboard.selection(study) else {
+        let reason = if study.sources[0].live {
+            "Waiting for the ranks to start. The Log tab shows what the launcher says."
+        } else {
+            "Nothing was measured."
+        };
+        return explain(reason, boxed("Curves", "", area, buffer), buffer);
+    };
+    let (panel, looks) = (selection.panel, looks(selection.panel));
+    let metric = panel.metric(dashboard.metric);
+    let position = format!("{}/{}", dashboard.panel % study.panels.len() + 1, study.panels.len());
+    let inside = boxed(&format!("{metric} · {}", panel.title), &position, area, buffer);
+    let shown = page(selection.series_index, panel.series.len(), SERIES.len());
+    let trace = |index: usize| {
+        let point =
+            |case: &Case| Some(Point { x: case.bytes.0 as f64, y: metric.of(case)?, spread: metric.interval(case) });
+        Trace {
+            points: panel.series[index].measured().filter_map(point).collect(),
+            color: looks[index].0,
+            marker: Some(looks[index].1),
+        }
+    };
+    let order = shown.clone().filter(|&index| index != selection.series_index).chain([selection.series_index]);
+    let traces: Vec<Trace> = order.map(trace).collect();
+    if traces.iter().all(|trace| trace.points.is_empty()) {
+        return explain("No size of this workload has a time yet.", inside, buffer);
+    }
+    let legend = legend(&selection, metric, shown, &looks, inside.width);
+    let [top, chart] =
+        Layout::vertical([Constraint::Length((legend.len() as u16).min(inside.height / 3)), Constraint::Fill(1)])
+            .areas(inside);
+    lines(legend, top, buffer);
+    let y = value_axis(metric, dashboard.log_scale || metric == Metric::Latency, &traces, chart.height);
+    let x = Axis::sizes(panel.sizes[0], panel.sizes[panel.sizes.len() - 1], chart.width.saturating_sub(10));
+    Plot { x, y, traces, cursor: Some(selection.size.0 as f64) }.draw(chart, buffer);
+}
+
+fn legend(
+    selection: &Selection,
+    metric: Metric,
+    shown: std::ops::Range<usize>,
+    looks: &[(Color, char)],
+    width: u16,
+) -> Vec<Line<'static>> {
+    let mut rows = vec![Line::from(Span::styled(format!("at {:<8}", selection.size), MUTED))];
+    for index in shown {
+        let series = &selection.panel.series[index];
+        let mut entry = series_name(series, looks[index], index == selection.series_index);
+        let value = series.at(selection.size).and_then(|(_, case)| metric.of(case));
+        entry.push_span(Span::styled(
+            format!(" {:>9} ", value.map_or("-".into(), |value| metric.format(value))),
+            Style::new().fg(looks[index].0),
+        ));
+        match rows.last_mut() {
+            Some(row) if row.width() + entry.width() <= width.into() => row.extend(entry.spans),
+            _ => rows.push(entry),
+        }
+    }
+    rows
+}
+
+/// `rounds` are (time on the timeline, median).
+pub fn over_time(
+    case: &Case,
+    metric: Metric,
+    rounds: impl Iterator<Item = (Nanos, Nanos)>,
+    color: Color,
+    area: Rect,
+    buffer: &mut Buffer,
+) {
+    let point =
+        |(at, time): (Nanos, Nanos)| Some(Point { x: at.0 as f64 / 1e9, y: metric.at(case, time)?, spread: None });
+    let points: Vec<Point> = rounds.filter_map(point).collect();
+    let (Some(first), Some(last)) = (points.first(), points.last()) else {
+        return explain("No rounds are recorded for this case.", area, buffer);
+    };
+    let x = Axis::linear(first.x, last.x.max(first.x + 0.1), usize::from(area.width / 12).max(2), |seconds| {
+        format!("{seconds:.2} s")
+    });
+    let traces = vec![Trace { points, color, marker: None }];
+    Plot { x, y: value_axis(metric, false, &traces, area.height), traces, cursor: None }.draw(area, buffer);
+}
+
+/// The held case round by round, if there is one. Returns what is left of the area.
+pub fn held(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffer) -> Rect {
+    let profile = study.subject();
+    let Some(case) = profile.held_case.and_then(|id| profile.cases.get(id)).filter(|_| study.sources[0].live) else {
+        return area;
+    };
+    let share = if area.height >= 22 { 50 } else { 100 };
+    let [rest, own] = Layout::vertical([Constraint::Fill(1), Constraint::Percentage(share)]).areas(area);
+    let metric = dashboard.metric.or_available(case);
+    let latest =
+        profile.held_rounds_ns.back().and_then(|&(_, time)| metric.at(case, time)).map(|value| metric.format(value));
+    let inside = boxed(&format!("{metric} over time · {}", case.label()), &latest.unwrap_or_default(), own, buffer);
+    over_time(case, metric, profile.held_rounds_ns.iter().copied(), SERIES[0].0, inside, buffer);
+    rest
+}
+
+/// Samples from the quickest to p99; the last column also takes everything slower.
+pub fn histogram(case: &Case, color: Color, area: Rect, buffer: &mut Buffer) {
+    let (Some((low, _)), Some(high), true) =
+        (case.histogram.bins().next(), case.p99_ns, area.height > 1 && area.width > 0)
+    else {
+        return explain("No samples are recorded for this case.", area, buffer);
+    };
+    // Columns finer than the recorded digits would show gaps that are not in the data.
+    let distinct = case.histogram.bins().filter(|(time, _)| *time <= high).count();
+    let bar_width = (usize::from(area.width) / distinct.max(1)).clamp(1, 3);
+    let mut counts = vec![0f64; (usize::from(area.width) / bar_width).max(1)];
+    let last = counts.len() - 1;
+    for (time, count) in case.histogram.bins() {
+        let share = time.0.saturating_sub(low.0) as f64 / high.0.saturating_sub(low.0).max(1) as f64;
+        counts[((share * last as f64).round() as usize).min(last)] += count as f64;
+    }
+    let (tallest, rows) = (counts.iter().copied().fold(1.0, f64::max), area.height - 1);
+    for (column, count) in counts.iter().flat_map(|count| std::iter::repeat_n(count, bar_width)).enumerate() {
+        let eighths = (count / tallest * f64::from(rows) * 8.0).ceil() as u32;
+        for row in (0..rows).take_while(|&row| eighths > u32::from(row) * 8) {
+            let block = char::from_u32('▀' as u32 + (eighths - u32::from(row) * 8).min(8)).unwrap_or(' ');
+            buffer[(area.x + column as u16, area.y + rows - 1 - row)].set_char(block).set_fg(color);
+        }
+    }
+    let scale = Rect { y: area.bottom() - 1, height: 1, ..area };
+    lines([Line::styled(low.to_string(), MUTED)], scale, buffer);
+    lines([Line::from(Span::styled(format!("p99 {high}"), MUTED)).right_aligned()], scale, buffer);
+}

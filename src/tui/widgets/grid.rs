@@ -1,0 +1,60 @@
+//! A table that builds only its visible rows, and drops columns from the right when it is narrow.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Widget;
+
+use super::{clipped, page};
+use crate::tui::theme::{MUTED, SELECTED};
+
+pub struct Column {
+    title: String,
+    width: u16,
+    is_number: bool,
+}
+
+pub fn words(title: &str, width: usize) -> Column {
+    Column { title: title.into(), width: width.max(title.len()) as u16, is_number: false }
+}
+
+pub fn numbers(title: &str, width: u16) -> Column {
+    Column { title: title.into(), width: width.max(title.len() as u16), is_number: true }
+}
+
+pub fn cell(value: Option<impl ToString>) -> Line<'static> {
+    value.map_or(Line::styled("-", MUTED), |value| Line::raw(value.to_string()))
+}
+
+pub fn text(value: impl ToString) -> Line<'static> {
+    cell(Some(value))
+}
+
+pub fn draw(
+    columns: &[Column],
+    rows: usize,
+    selected: Option<usize>,
+    row: impl Fn(usize) -> Vec<Line<'static>>,
+    area: Rect,
+    buffer: &mut Buffer,
+) {
+    let needed: u16 = columns.iter().map(|column| column.width + 2).sum();
+    let gap = if needed <= area.width + 2 { 2 } else { 1 };
+    let header = columns.iter().map(|column| Line::from(Span::styled(column.title.clone(), MUTED))).collect();
+    let visible = page(selected.unwrap_or(0), rows, usize::from(area.height).saturating_sub(1));
+    let body = visible.map(|index| (row(index), Some(index) == selected));
+    for ((cells, is_selected), place) in std::iter::once((header, false)).chain(body).zip(area.rows()) {
+        let mut x = place.x;
+        for (cell, column) in Vec::into_iter(cells).zip(columns) {
+            if x + column.width > place.right() {
+                break;
+            }
+            let cell = clipped(if column.is_number { cell.right_aligned() } else { cell }, column.width);
+            cell.render(Rect { x, width: column.width, ..place }, buffer);
+            x += column.width + gap;
+        }
+        if is_selected {
+            buffer.set_style(place, SELECTED.fg(ratatui::style::Color::Reset));
+        }
+    }
+}
