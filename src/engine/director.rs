@@ -200,7 +200,8 @@ impl<'a, 'b> Director<'a, 'b> {
         self.synchronise_clocks_when_due();
         let (pace, plan) = &mut self.paces[case];
         let (task, plan) = (pace.task, &self.plans[*plan]);
-        let salt = (plan.verify && pace.rounds.is_multiple_of(ROUNDS_PER_CHECK)).then_some((case + pace.rounds) as u64);
+        let is_due = pace.estimate.is_none() || (self.held.is_none() && pace.rounds.is_multiple_of(ROUNDS_PER_CHECK));
+        let salt = (plan.verify && is_due).then_some((case + pace.rounds) as u64);
         if salt.is_some() || pace.estimate.is_none() {
             let trial = self.worker.ordered(&Step::Try { task, salt }).try_once(&task, salt)?;
             pace.estimate.get_or_insert(trial.time);
@@ -213,6 +214,13 @@ impl<'a, 'b> Director<'a, 'b> {
             }
         }
         let shape = pace.shape(plan, self.held.is_some());
+        if self.held.is_some() {
+            // Held rounds would outvote the sweep's, and this case alone would then speak of another moment.
+            let (at, time) = self.worker.ordered(&Step::Watch { task, shape }).watch(&task, shape)?;
+            pace.estimate = Some(time);
+            self.outlet.send(Event::HeldRound { at, time });
+            return Ok(());
+        }
         let batch = self.worker.ordered(&Step::Measure { case, task, shape }).measure(case, &task, shape)?;
         pace.record(shape, &batch.samples);
         self.outlet.send(Event::Measured { case, batch });

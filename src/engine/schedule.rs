@@ -6,7 +6,7 @@ use crate::stats::{FEWEST_FOR_INTERVAL, median, median_interval};
 use crate::units::Nanos;
 
 /// A batch aims at this much timed work.
-const BATCH: Nanos = Nanos::from_millis(2);
+const BATCH: Nanos = Nanos::from_millis(1);
 /// In a large job batches grow by this much a rank, which bounds the share of time and of the event
 /// stream that goes to per-rank summaries.
 const BATCH_PER_RANK: Nanos = Nanos(10_000);
@@ -18,7 +18,7 @@ const MOST_SAMPLES: u64 = 10_000;
 /// The calls that nccl-tests queues before it waits.
 const WINDOW: u64 = 20;
 /// A call this long sweeps its buffers out of every cache, so the one before it makes no difference.
-const NEEDS_NO_WARMUP: Nanos = Nanos::from_millis(12);
+const NEEDS_NO_WARMUP: Nanos = Nanos::from_millis(20);
 
 /// A case settles once its interval is within this share of the median, either way.
 const TIGHT: f64 = 0.03;
@@ -26,7 +26,7 @@ const TIGHT: f64 = 0.03;
 const USUAL_ROUNDS: usize = 10;
 const MOST_ROUNDS: usize = 24;
 /// In batches' worth of time. Past it a case stops at the fewest rounds that give an interval.
-const BUDGET: u64 = 30;
+const BUDGET: u64 = 60;
 
 /// Rank 0's account of one case.
 pub struct Pace {
@@ -60,9 +60,11 @@ impl Pace {
             // The cap grows with the batch, so that quick calls do not make a flood of samples.
             ((batch.0 / (call * window)).clamp(1, (batch.0 / 10_000).min(MOST_SAMPLES)), window)
         };
-        let usual_warmup = if call < NEEDS_NO_WARMUP.0 { (samples * window / 8).clamp(1, 20) } else { 0 };
+        // Buffers that fit in a cache take two calls to settle there.
+        let fewest = if call < NEEDS_NO_WARMUP.0 / 8 { 2 } else { 1 };
+        let usual_warmup = if call < NEEDS_NO_WARMUP.0 { (samples * window / 5).clamp(fewest, 20) } else { 0 };
         let warmup_calls = match plan.warmup_calls {
-            Some(asked) if self.rounds == 0 => asked,
+            Some(asked) if self.rounds == 0 && !held => asked,
             Some(asked) => usual_warmup.min(asked),
             None => usual_warmup,
         };

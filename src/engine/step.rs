@@ -20,6 +20,11 @@ pub enum Step {
         task: Task,
         shape: Shape,
     },
+    /// A batch that counts towards no case.
+    Watch {
+        task: Task,
+        shape: Shape,
+    },
     SynchroniseClocks,
     ReportUsage,
     Rest,

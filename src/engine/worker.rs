@@ -15,6 +15,7 @@ use crate::collective::Collective;
 use crate::group::Group;
 use crate::model::{Batch, CaseId, Memory, Mismatch, RankTimes, Task, Usage, Workload};
 use crate::probe::CpuMeter;
+use crate::stats::median;
 use crate::units::{Bytes, Nanos, Rank};
 
 /// MPI's waits spin, so idle ranks sleep between steps instead.
@@ -67,6 +68,7 @@ impl<'a> Worker<'a> {
                 Step::Reserve(memory, size) => _ = self.reserve(memory, size),
                 Step::Try { task, salt } => _ = self.try_once(&task, salt)?,
                 Step::Measure { case, task, shape } => _ = self.measure(case, &task, shape)?,
+                Step::Watch { task, shape } => _ = self.watch(&task, shape)?,
                 Step::SynchroniseClocks => _ = self.synchronise_clocks(),
                 Step::ReportUsage => _ = self.report_usage(),
                 Step::Rest => self.rest(),
@@ -133,13 +135,24 @@ impl<'a> Worker<'a> {
         Ok(wrong)
     }
 
-    pub fn measure(&mut self, case: CaseId, task: &Task, shape: Shape) -> Result<Batch, Fault> {
+    fn time(&mut self, task: &Task, shape: Shape) -> Result<Timings, Fault> {
         let Workload::Collective(collective) = task.workload;
-        let at = self.clock.now();
         let (backend, workspace) = self.toolbox.tools(task.backend);
         let layout = workspace.layout(collective, task, backend.scatters_to_start());
         workspace.load_for_timing(&layout)?;
-        let timings = time_batch(self.group, self.watchdog, backend, &workspace.call(&layout), shape)?;
+        time_batch(self.group, self.watchdog, backend, &workspace.call(&layout), shape)
+    }
+
+    /// When the batch began, and its median.
+    pub fn watch(&mut self, task: &Task, shape: Shape) -> Result<(Nanos, Nanos), Fault> {
+        let at = self.clock.now();
+        let timings = self.time(task, shape)?;
+        Ok((at, median(self.compare_with_others(&timings).0).unwrap_or_default()))
+    }
+
+    pub fn measure(&mut self, case: CaseId, task: &Task, shape: Shape) -> Result<Batch, Fault> {
+        let at = self.clock.now();
+        let timings = self.time(task, shape)?;
         let (samples, arrivals) = self.compare_with_others(&timings);
         let summary = self.ledgers.entry(case).or_default().record(&timings, &arrivals);
         Ok(Batch { at, samples, per_rank: RankTimes::of(&self.group.gather(&summary)) })

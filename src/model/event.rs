@@ -34,6 +34,10 @@ pub enum Event {
     Settled(CaseId),
     Activity(Activity),
     Held(Option<CaseId>),
+    HeldRound {
+        at: Nanos,
+        time: Nanos,
+    },
     Usage(Usage),
     /// The bound on the difference between any rank's synchronised clock and rank 0's.
     ClockError(Nanos),

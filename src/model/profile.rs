@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::telemetry::Telemetry;
 use super::{Activity, Batch, Case, CaseId, Check, Event, Finding, Job, Kind, Mismatch, Plan, Severity, Skipped};
-use crate::stats::median;
 use crate::text::printable;
 use crate::units::{Nanos, Rank};
 
@@ -96,6 +95,13 @@ impl Profile {
                 self.held_case = case;
                 self.held_rounds_ns.clear();
             }
+            Event::HeldRound { at, time } => {
+                if self.held_rounds_ns.len() == HELD_ROUNDS_KEPT {
+                    self.held_rounds_ns.pop_front();
+                }
+                let at = self.on_timeline(at);
+                self.held_rounds_ns.push_back((at, time));
+            }
             Event::Usage(mut usage) => {
                 usage.at = self.on_timeline(usage.at);
                 Arc::make_mut(&mut self.telemetry)
@@ -159,12 +165,6 @@ impl Profile {
 
     fn record_batch(&mut self, id: CaseId, mut batch: Batch) {
         batch.at = self.on_timeline(batch.at);
-        if self.held_case == Some(id) {
-            if self.held_rounds_ns.len() == HELD_ROUNDS_KEPT {
-                self.held_rounds_ns.pop_front();
-            }
-            self.held_rounds_ns.extend(median(batch.samples.iter().copied()).map(|time| (batch.at, time)));
-        }
         let launch = self.launches.saturating_sub(1);
         self.update_case(id, |case| case.record(batch, launch));
     }

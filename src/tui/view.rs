@@ -143,7 +143,7 @@ impl Dashboard {
             let typed = Span::raw(format!(" /{}_ ", self.filter));
             return [typed].into_iter().chain(hint("Enter", "keep")).chain(hint("Esc", "clear")).collect();
         }
-        let always = Line::from_iter(hint("?", "help").into_iter().chain(hint("q", "quit")));
+        let always = Line::from([hint("?", "help"), hint("q", "quit")].concat());
         let mut line = Line::default();
         if self.path.len() > 1 || !self.filter.is_empty() {
             line.extend(hint("Esc", if self.filter.is_empty() { "back" } else { "clear filter" }));

@@ -21,8 +21,11 @@ pub fn draw(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffe
     let remarks = selection.panel.remarks();
     let cursor_height = (selection.panel.series.len() + remarks.len() + 3).min(usize::from(area.height) / 3 + 1) as u16;
     let [top, cursor] = Layout::vertical([Constraint::Fill(1), Constraint::Length(cursor_height)]).areas(area);
-    let [chart, table] =
-        Layout::horizontal([Constraint::Fill(1), Constraint::Length(if is_roomy(area) { 44 } else { 0 })]).areas(top);
+    let [chart, table] = Layout::horizontal([
+        Constraint::Fill(1),
+        Constraint::Length(if is_roomy(area) { 37 + area.width / 160 * 18 } else { 0 }),
+    ])
+    .areas(top);
     charts::curves(dashboard, study, charts::held(dashboard, study, chart, buffer), buffer);
     draw_table(&selection, table, buffer);
 

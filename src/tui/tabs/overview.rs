@@ -49,7 +49,7 @@ fn draw_figures(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut B
         words("", 5),
         numbers("at", 8),
         numbers("latency", 7),
-        numbers("half peak at", 8),
+        numbers("half peak", 8),
     ];
     let selected =
         rows.iter().position(|&(panel, index)| std::ptr::eq(panel, selection.panel) && index == selection.series_index);

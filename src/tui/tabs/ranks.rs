@@ -29,7 +29,7 @@ pub fn draw(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &mut B
         };
         return explain(reason, boxed(&case.label(), "", area, buffer), buffer);
     };
-    let map_height = if case.ranks <= 4 && !is_roomy(area) { 6 } else { area.height * 2 / 5 };
+    let map_height = if case.ranks <= usize::from(area.width / 19) { 6 } else { area.height * 2 / 5 };
     let [map, bottom] = Layout::vertical([Constraint::Length(map_height), Constraint::Fill(1)]).areas(area);
     let [list, side] =
         Layout::horizontal([Constraint::Percentage(if is_roomy(area) { 52 } else { 62 }), Constraint::Fill(1)])

@@ -37,7 +37,7 @@ pub fn series_name(series: &Series, (color, marker): (Color, char), is_selected:
 }
 
 pub fn spread(case: &Case) -> Option<String> {
-    case.spread().map(|spread| format!("±{:.1}%", 100.0 * spread))
+    case.spread().map(|spread| format!("±{:.*}%", usize::from(spread < 0.0995), 100.0 * spread))
 }
 
 fn value_axis(metric: Metric, log_scale: bool, traces: &[Trace], height: u16) -> Axis {

@@ -47,7 +47,7 @@ pub fn tiles(theme: Theme, levels: &[f64], name: impl Fn(usize) -> String, area:
     let fits = |&(width, height): &(u16, u16)| {
         usize::from((area.width + 1) / (width + 1)) * usize::from((area.height + 1) / (height + 1)) >= levels.len()
     };
-    if let Some((width, height)) = [(17, 5), (17, 3), (15, 1), (5, 1)].into_iter().find(fits) {
+    if let Some((width, height)) = [(17, 3), (15, 1), (5, 1)].into_iter().find(fits) {
         let across = usize::from((area.width + 1) / (width + 1));
         for (index, &level) in levels.iter().enumerate() {
             let tile = Rect::new(

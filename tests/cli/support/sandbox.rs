@@ -1,0 +1,193 @@
+//! A scratch folder in which commands run.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde_json::Value;
+
+use super::{assert_contains, eventually, items, must, process_stat, repository, skip};
+
+/// Ranks spin, so two jobs at once would starve each other.
+static MACHINE: Mutex<()> = Mutex::new(());
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mpi {
+    /// The one that the tests were built with.
+    Default,
+    /// A second build, which `scripts/test` makes where MPICH is installed beside it.
+    Mpich,
+}
+
+impl Mpi {
+    pub fn each() -> Vec<Self> {
+        if std::env::var_os("COLLSCOPE_TEST_MPICH").is_some() {
+            return vec![Self::Default, Self::Mpich];
+        }
+        skip("the MPICH half: there is no second build");
+        vec![Self::Default]
+    }
+
+    pub fn binary(self) -> String {
+        match self {
+            Self::Default => env!("CARGO_BIN_EXE_collscope").into(),
+            Self::Mpich => std::env::var("COLLSCOPE_TEST_MPICH").unwrap(),
+        }
+    }
+
+    pub fn tool(self, name: &str) -> String {
+        format!("{name}{}", if self == Self::Mpich { ".mpich" } else { "" })
+    }
+}
+
+pub struct Sandbox {
+    folder: tempfile::TempDir,
+    pub mpi: Mpi,
+    pub environment: BTreeMap<String, String>,
+    _machine: MutexGuard<'static, ()>,
+}
+
+pub struct Outcome {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert!(!self.stderr.contains("panicked"), "{}", self.stderr);
+        self
+    }
+
+    /// Exit 2, with the message exactly once.
+    #[track_caller]
+    pub fn refuses(self, message: &str) {
+        let outcome = self.exits(2);
+        assert_contains(&outcome.stderr, message);
+        assert_eq!(outcome.stderr.matches(message).count(), 1, "{}", outcome.stderr);
+    }
+
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.exits(0).stdout).unwrap()
+    }
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self::with(Mpi::Default)
+    }
+
+    pub fn with(mpi: Mpi) -> Self {
+        let machine = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sandbox =
+            Self { folder: tempfile::tempdir().unwrap(), mpi, environment: BTreeMap::new(), _machine: machine };
+        for name in ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "OMPI_MCA_rmaps_base_oversubscribe"] {
+            sandbox.set(name, 1);
+        }
+        sandbox
+            .set("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")
+            .set("NO_COLOR", "")
+            .set("TERM", "xterm-256color");
+        sandbox
+    }
+
+    #[allow(clippy::needless_pass_by_value)]
+    pub fn set(&mut self, name: &str, value: impl ToString) -> &mut Self {
+        self.environment.insert(name.into(), value.to_string());
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// `rank` has the fault, or every rank where it is `None`. `tests/faults/faults.c` lists them.
+    pub fn plant(&mut self, fault: &str, rank: Option<usize>) -> &mut Self {
+        let library = self.path("faults.so");
+        if !library.exists() {
+            must(
+                Command::new(self.mpi.tool("mpicc"))
+                    .args(["-shared", "-fPIC", "-o"])
+                    .arg(&library)
+                    .arg(repository("tests/faults/faults.c")),
+            );
+        }
+        self.environment.remove("FAULT_RANK");
+        if let Some(rank) = rank {
+            self.set("FAULT_RANK", rank);
+        }
+        self.set("LD_PRELOAD", library.display()).set("FAULT", fault)
+    }
+
+    /// A command line's words, with `collscope` and `mpirun` those of this sandbox's MPI.
+    pub fn words(&self, line: &str) -> Vec<String> {
+        let real = |word: String| match word.as_str() {
+            "collscope" => self.mpi.binary(),
+            _ if word == "mpirun" || word.starts_with("mpirun ") => {
+                word.replacen("mpirun", &self.mpi.tool("mpirun"), 1)
+            }
+            _ => word,
+        };
+        shlex::split(line).unwrap().into_iter().map(real).collect()
+    }
+
+    pub fn spawn(&self, line: &str) -> Child {
+        let words = self.words(line);
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).envs(&self.environment).current_dir(self.folder.path());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    pub fn wait(child: Child) -> Outcome {
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Outcome { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+
+    pub fn run(&self, line: &str) -> Outcome {
+        Self::wait(self.spawn(&format!("timeout -k 10 150 {line}")))
+    }
+
+    /// Runs with these arguments into `p.json`, which must succeed, and returns the JSON report.
+    #[track_caller]
+    pub fn measure(&self, arguments: &str) -> Value {
+        self.run(&format!("collscope run {arguments} -J p.json")).exits(0);
+        self.report()
+    }
+
+    pub fn report(&self) -> Value {
+        self.run("collscope report p.json --format json").json()
+    }
+
+    pub fn profile(&self) -> Value {
+        read_json(&self.path("p.json"))
+    }
+
+    /// Waits for a checkpoint that holds a time.
+    pub fn await_checkpoint(&self) -> Value {
+        assert!(eventually(|| self.path("p.json").exists() && !self.profile()["cases"][0]["time_ns"].is_null()));
+        self.profile()
+    }
+
+    pub fn rank_pids(&self) -> Vec<u64> {
+        items(&self.profile()["job"]["ranks"]).iter().map(|rank| rank["pid"].as_u64().unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_no_rank_is_left(&self) {
+        let pids = self.rank_pids();
+        assert!(eventually(|| pids.iter().all(|&pid| process_stat(pid).is_none())), "still there: {pids:?}");
+    }
+}
+
+fn read_json(path: &Path) -> Value {
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}

@@ -1,0 +1,43 @@
+// Faults for LD_PRELOAD, planted through MPI's profiling interface so that the binary is tested as it ships.
+// FAULT names one, and FAULT_RANK the rank that has it. Those in all-reduce strike at FAULT_COUNT elements.
+#include <mpi.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static int number(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+
+static int planted(const char *fault) {
+    int rank;
+    PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    return getenv("FAULT") && !strcmp(getenv("FAULT"), fault) && number("FAULT_RANK", rank) == rank;
+}
+
+// Spins, because a sleep would overshoot.
+static void dawdle(void) {
+    for (const double until = PMPI_Wtime() + number("FAULT_MICROS", 2000) * 1e-6; PMPI_Wtime() < until;) {}
+}
+
+int MPI_Allreduce(const void *input, void *output, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
+    if (count != number("FAULT_COUNT", count)) return PMPI_Allreduce(input, output, count, type, op, comm);
+    if (planted("kill")) raise(SIGKILL);
+    if (planted("crash")) raise(SIGSEGV);
+    if (planted("stop")) raise(SIGSTOP);
+    while (planted("sleep")) sleep(1);
+    if (planted("error")) return MPI_ERR_BUFFER;
+    const int code = PMPI_Allreduce(input, output, planted("short") ? count - 1 : count, type, op, comm);
+    if (planted("corrupt")) ((float *)output)[count / 2] += 1;
+    if (planted("overrun")) ((float *)output)[count] = 1;
+    if (planted("scribble")) ((float *)input)[3] = -1;
+    if (planted("delay")) dawdle();
+    return code;
+}
+
+int MPI_Barrier(MPI_Comm comm) {
+    if (planted("no-barrier")) return MPI_SUCCESS;
+    const int code = PMPI_Barrier(comm);
+    if (planted("late")) dawdle();
+    return code;
+}
