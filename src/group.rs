@@ -128,6 +128,32 @@ impl Group {
             .collect()
     }
 
+    /// Each rank's own value out of rank 0's; the others pass none.
+    pub fn scatter<T: Serialize + DeserializeOwned>(&self, values: &[T]) -> T {
+        let parts: Vec<Vec<u8>> = values.iter().map(encoded).collect();
+        let longest = parts.iter().map(Vec::len).max();
+        let length = self.share(longest.as_ref());
+        // Postcard ignores what follows a value, so the parts can be padded to one length.
+        let all: Vec<u8> =
+            parts.iter().flat_map(|part| part.iter().copied().chain(std::iter::repeat(0)).take(length)).collect();
+        let mut own = vec![0u8; length];
+        // SAFETY: rank 0 holds `length` bytes for each rank, and each rank has room for its own.
+        unsafe {
+            let (byte, control) = (ffi::RSMPI_UINT8_T, self.control.as_raw());
+            ffi::PMPI_Scatter(
+                all.as_ptr().cast(),
+                count(length),
+                byte,
+                own.as_mut_ptr().cast(),
+                count(length),
+                byte,
+                0,
+                control,
+            );
+        }
+        decoded(&own)
+    }
+
     /// The largest of each element over all ranks.
     pub fn largest(&self, values: &[i64]) -> Vec<i64> {
         let mut largest = vec![0; values.len()];

@@ -1,8 +1,8 @@
 //! A terminal dashboard for profiling a cluster's collectives.
 //!
 //! collscope's interface is its command line and its files; this library only holds the program.
-// The viewer shares its lower layers with the measuring side, and uses only part of them.
-#![cfg_attr(not(feature = "mpi"), allow(dead_code, unused_imports))]
+// Smaller builds share the lower layers with the full one, and use only part of them.
+#![cfg_attr(not(feature = "cuda"), allow(dead_code, unused_imports))]
 
 mod analysis;
 #[cfg(feature = "mpi")]
@@ -11,6 +11,10 @@ mod cli;
 mod collective;
 #[cfg(feature = "mpi")]
 mod engine;
+#[cfg(feature = "mpi")]
+mod fault;
+#[cfg(feature = "cuda")]
+mod gpu;
 #[cfg(feature = "mpi")]
 mod group;
 mod model;

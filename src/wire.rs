@@ -22,6 +22,7 @@ const LINE_PAYLOAD: usize = 900;
 
 /// What a rank needs to know before MPI starts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "independent options")]
 pub struct Brief {
     /// `None` asks the job to leave at once.
     pub plan: Option<Plan>,
@@ -32,6 +33,10 @@ pub struct Brief {
     pub direct: bool,
     /// In a direct job, the folder in which the other ranks leave their notes.
     pub notes_folder: Option<PathBuf>,
+    pub nccl_library: Option<PathBuf>,
+    /// Hand device pointers to an MPI that does not say that it can take them.
+    pub force_mpi_cuda: bool,
+    pub telemetry: bool,
 }
 
 /// What a job says. Events come on rank 0's stdout and notes on any rank's stderr, but a launcher may merge the two.

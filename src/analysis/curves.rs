@@ -252,7 +252,10 @@ pub mod tests {
     pub fn steady(task: Task, nanos: u64) -> Case {
         let mut case = Case { settled: true, ..Case::new(&task, 1, 2) };
         for _ in 0..10 {
-            case.record(Batch { at: Nanos(0), samples: vec![Nanos(nanos)], per_rank: RankTimes::default() }, 0);
+            case.record(
+                Batch { at: Nanos(0), samples: vec![Nanos(nanos)], split: None, per_rank: RankTimes::default() },
+                0,
+            );
         }
         case
     }

@@ -24,8 +24,11 @@ pub fn fold(job: &Job, findings: &[Finding]) -> Vec<HostGroup> {
     let mut groups: Vec<HostGroup> = Vec::new();
     for (index, (host, ranks)) in job.hosts.iter().zip(job.ranks_by_host()).enumerate() {
         let troubles = named.get(host.name.as_str());
-        let binding: Vec<_> = ranks.iter().map(|&rank| (&job.ranks[rank].cores, job.ranks[rank].software)).collect();
-        let likeness = (&host.cpu_model, host.sockets, host.numa_nodes.len(), binding, troubles);
+        let binding: Vec<_> = ranks.iter().map(|&rank| &job.ranks[rank].cores).collect();
+        let gpus: Vec<_> =
+            job.gpus[job.gpus_of(index)].iter().map(|gpu| (&gpu.name, gpu.nvlinks_up(), gpu.pci.max_width)).collect();
+        let nics: Vec<_> = host.nics.iter().map(|nic| (nic.kind, nic.is_up, nic.rate_megabits)).collect();
+        let likeness = (&host.cpu_model, host.sockets, host.numa_nodes.len(), binding, gpus, nics, troubles);
         let position = *positions.entry(likeness).or_insert(groups.len());
         if position == groups.len() {
             let trouble = troubles.into_iter().flatten().map(|&finding| findings[finding].severity).max();

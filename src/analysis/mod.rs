@@ -1,19 +1,25 @@
 //! What profiles mean: curves, headline figures and findings. Nothing here knows where a profile came from.
 
+mod ceiling;
 mod curves;
 mod findings;
 mod hosts;
+mod link_map;
 mod standings;
 mod status;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use ceiling::Ceiling;
 pub use curves::{Metric, Panel, Series};
 pub use hosts::HostGroup;
+pub use link_map::{Cell, LinkMap, Speed};
 pub use standings::{Standings, Yardstick};
 pub use status::Status;
 
-use crate::model::{Finding, Profile};
+use crate::model::{Finding, Memory, Profile};
+use crate::units::Nanos;
 
 #[derive(Clone)]
 pub struct Source {
@@ -31,6 +37,9 @@ pub struct Study {
     pub findings: Vec<Finding>,
     pub host_groups: Vec<HostGroup>,
     pub status: Status,
+    /// Of the subject, like `ceilings`.
+    pub link_maps: Vec<LinkMap>,
+    ceilings: BTreeMap<Memory, Ceiling>,
 }
 
 impl Study {
@@ -38,7 +47,19 @@ impl Study {
         let panels = curves::panels(&sources);
         let findings = findings::diagnose(&sources, &panels);
         let host_groups = hosts::fold(&sources[0].profile.job, &findings);
-        Self { status: Status::of(&sources[0]), sources, panels, findings, host_groups }
+        let subject = &sources[0].profile;
+        let link_maps = subject.links.iter().map(|matrix| LinkMap::of(&subject.job, matrix)).collect();
+        let ceilings = [Memory::Host, Memory::Gpu]
+            .into_iter()
+            .filter_map(|memory| Some((memory, Ceiling::of(subject, memory)?)))
+            .collect();
+        Self { status: Status::of(&sources[0]), link_maps, ceilings, sources, panels, findings, host_groups }
+    }
+
+    /// What the series' busbw can be held against.
+    pub fn ceiling(&self, series: &Series) -> Option<&Ceiling> {
+        let case = series.largest();
+        self.ceilings.get(&case.memory).filter(|_| series.source == 0 && case.busbw_at(Nanos(1)).is_some())
     }
 
     pub fn subject(&self) -> &Profile {

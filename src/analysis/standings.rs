@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 
 use strum::Display;
 
-use crate::model::Case;
+use crate::model::{Case, Phase};
 use crate::units::{Nanos, Rank};
 
 /// The top of the scale is at least this share of the call's time above the median, so that noise stays calm.
 const LEAST_RANGE: f64 = 0.5;
 /// Ranks leave even a healthy barrier a few microseconds apart.
-const LEAST_LATENESS_RANGE: Nanos = Nanos(10_000);
+const LEAST_LATENESS_SCALE: Nanos = Nanos(20_000);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 pub enum Yardstick {
@@ -18,12 +18,16 @@ pub enum Yardstick {
     Lateness,
     #[strum(serialize = "Own time")]
     OwnTime,
+    #[strum(serialize = "Kernel time")]
+    Kernel,
 }
 
 impl Yardstick {
     /// The `choice`th of those that suit the case, the most telling first.
-    pub fn for_case(_case: &Case, choice: usize) -> Self {
-        [Self::Lateness, Self::OwnTime][choice % 2]
+    pub fn for_case(case: &Case, choice: usize) -> Self {
+        let all = [Self::Kernel, Self::Lateness, Self::OwnTime];
+        let suitable = &all[usize::from(case.per_rank.phase(Phase::Kernel).is_none())..];
+        suitable[choice % suitable.len()]
     }
 }
 
@@ -44,12 +48,14 @@ pub fn lower_median(values: &[Nanos]) -> Option<Nanos> {
 
 impl<'a> Standings<'a> {
     pub fn of(case: &'a Case, yardstick: Yardstick) -> Option<Self> {
-        let (values, least_range) = match yardstick {
-            Yardstick::Lateness => (&case.per_rank.late_ns, LEAST_LATENESS_RANGE),
-            Yardstick::OwnTime => (&case.per_rank.median_ns, Nanos(1)),
+        let values = match yardstick {
+            Yardstick::Lateness => &case.per_rank.late_ns,
+            Yardstick::OwnTime => &case.per_rank.median_ns,
+            Yardstick::Kernel => case.per_rank.phase(Phase::Kernel)?,
         };
         let median = lower_median(values)?;
-        let range = least_range.0.max((LEAST_RANGE * case.time_ns?.0 as f64) as u64);
+        let scale = if yardstick == Yardstick::Lateness { case.time_ns?.max(LEAST_LATENESS_SCALE) } else { median };
+        let range = (LEAST_RANGE * scale.0 as f64) as u64;
         let top = values.iter().copied().fold(Nanos(median.0.saturating_add(range)), Nanos::max);
         Some(Self { yardstick, values, median, top })
     }

@@ -1,7 +1,7 @@
 //! How far a run has come.
 
 use super::Source;
-use crate::model::{Activity, Check, Ending, Length, Profile};
+use crate::model::{Activity, Case, Check, Ending, Length, Profile};
 use crate::text::counted;
 
 /// The rounds after which most cases settle.
@@ -12,7 +12,7 @@ pub struct Status {
     pub state: String,
     pub is_bad: bool,
     pub settled: usize,
-    /// The cases of the latest sweep.
+    /// The cases of the latest sweep, with each link matrix counted as one.
     pub cases: usize,
     /// From 0 to 1; `None` for a run without end.
     pub fraction: Option<f64>,
@@ -24,26 +24,28 @@ pub struct Status {
 impl Status {
     pub fn of(source: &Source) -> Self {
         let profile: &Profile = &source.profile;
-        let latest_run = profile.cases.last().map(|case| case.run);
-        let sweep: Vec<_> = profile.cases.iter().filter(|case| Some(case.run) == latest_run).collect();
-        let settled = sweep.iter().filter(|case| case.settled).count();
+        let run = profile.latest_run();
+        let launch = profile.launches.saturating_sub(1);
+        let sweep = || profile.cases.iter().filter(|case| case.run == run);
+        let rounds = |case: &Case| case.rounds.kept().iter().filter(|round| round.launch == launch).count() as f64;
+        let of_cases = sweep().map(|case| (case.settled, rounds(case) / USUAL_ROUNDS));
+        let matrices = profile.links.iter().filter(|matrix| matrix.run == run);
+        let of_links =
+            matrices.map(|matrix| (matrix.settled, matrix.links.len() as f64 / matrix.pairs().max(1) as f64));
+        let shares: Vec<(bool, f64)> = of_cases.chain(of_links).collect();
+        let (cases, settled) = (shares.len(), shares.iter().filter(|(is_settled, _)| *is_settled).count());
         let fraction = match profile.plan.as_ref().map(|plan| plan.length) {
-            _ if settled == sweep.len() => Some(f64::from(settled > 0)),
+            _ if settled == cases => Some(f64::from(settled > 0)),
             Some(Length::Forever) => None,
             Some(Length::DurationNs(length)) => {
-                let began = sweep[0].rounds.kept().first().map_or(profile.elapsed_ns, |round| round.at_ns);
+                let began =
+                    sweep().find_map(|case| case.rounds.kept().first()).map_or(profile.elapsed_ns, |round| round.at_ns);
                 Some((profile.elapsed_ns.0.saturating_sub(began.0) as f64 / length.0.max(1) as f64).min(0.99))
             }
-            _ => {
-                let launch = profile.launches.saturating_sub(1);
-                let rounds = |case: &crate::model::Case| {
-                    case.rounds.kept().iter().filter(|round| round.launch == launch).count()
-                };
-                let shares = sweep
-                    .iter()
-                    .map(|case| if case.settled { 1.0 } else { (rounds(case) as f64 / USUAL_ROUNDS).min(0.95) });
-                Some(shares.sum::<f64>() / sweep.len() as f64)
-            }
+            _ => Some(
+                shares.iter().map(|&(is_settled, share)| if is_settled { 1.0 } else { share.min(0.95) }).sum::<f64>()
+                    / cases as f64,
+            ),
         };
         let state = match (profile.ending, profile.activity) {
             (Some(Ending::Completed), _) | (None, Activity::Idle) => "done".into(),
@@ -59,24 +61,16 @@ impl Status {
             (None, Activity::Holding) => "holding".into(),
         };
         let is_bad = matches!(profile.ending, Some(Ending::WrongResults | Ending::RankDied | Ending::Hang));
-        Self {
-            state,
-            is_bad,
-            settled,
-            cases: sweep.len(),
-            fraction,
-            verification: verification(profile),
-            extent: extent(profile),
-        }
+        Self { state, is_bad, settled, cases, fraction, verification: verification(profile), extent: extent(profile) }
     }
 }
 
 fn verification(profile: &Profile) -> String {
-    let count = |check| profile.cases.iter().filter(|case| case.check == check).count();
+    let (count, all) = (|wanted| profile.checks().filter(|&check| check == wanted).count(), profile.checks().count());
     match (count(Check::Failed), count(Check::Passed)) {
         (0, 0) => "unchecked".into(),
-        (0, passed) if passed == profile.cases.len() => "all verified".into(),
-        (0, passed) => format!("{passed}/{} verified", profile.cases.len()),
+        (0, passed) if passed == all => "all verified".into(),
+        (0, passed) => format!("{passed}/{all} verified"),
         (failed, _) => format!("{failed} FAILED"),
     }
 }

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Fault, Side, Storage};
+use super::{Side, Storage};
+use crate::fault::Fault;
 use crate::units::Bytes;
 
 const PAGE: usize = 4096;
@@ -16,10 +17,22 @@ pub struct HostMemory {
 
 impl HostMemory {
     /// Page-aligned, as in the OSU benchmarks: alignment changes copy and registration speed.
+    pub fn both(&mut self) -> [&mut [u8]; 2] {
+        self.buffers.each_mut().map(|buffer| {
+            let padding = buffer.as_ptr().align_offset(PAGE).min(buffer.len());
+            &mut buffer[padding..]
+        })
+    }
+
     fn buffer(&mut self, side: Side) -> &mut [u8] {
-        let buffer = &mut self.buffers[side as usize];
-        let padding = buffer.as_ptr().align_offset(PAGE).min(buffer.len());
-        &mut buffer[padding..]
+        std::mem::take(&mut self.both()[side as usize])
+    }
+}
+
+pub fn repeat_into(buffer: &mut [u8], tile: &[u8]) {
+    let run = long_run(tile, buffer.len());
+    for piece in buffer.chunks_mut(run.len().max(1)) {
+        piece.copy_from_slice(&run[..piece.len()]);
     }
 }
 
@@ -51,10 +64,7 @@ impl Storage for HostMemory {
     }
 
     fn fill(&mut self, side: Side, range: Range<usize>, tile: &[u8]) -> Result<(), Fault> {
-        let run = long_run(tile, range.len());
-        for piece in self.buffer(side)[range].chunks_mut(run.len().max(1)) {
-            piece.copy_from_slice(&run[..piece.len()]);
-        }
+        repeat_into(&mut self.buffer(side)[range], tile);
         Ok(())
     }
 

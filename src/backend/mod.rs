@@ -1,21 +1,39 @@
-//! The ways to run a collective, and the memory that they run on.
+//! The ways to run a workload, and the memory that they run on.
 
+mod collectives;
+#[cfg(feature = "cuda")]
+mod device_memory;
+mod dot;
 mod host_memory;
+#[cfg(feature = "cuda")]
+mod host_transfer;
 mod mpi;
+#[cfg(feature = "cuda")]
+mod nccl;
 mod reduce;
+mod ring;
 mod workspace;
 
+use collectives::Collectives;
+#[cfg(feature = "cuda")]
+pub use device_memory::DeviceMemory;
+pub use dot::CpuDot;
+#[cfg(feature = "cuda")]
+pub use dot::{Finish, GpuDot};
 pub use host_memory::HostMemory;
+#[cfg(feature = "cuda")]
+pub use host_transfer::HostTransfer;
 pub use mpi::{Completion, Mpi};
-pub use workspace::{Call, Side, Storage, Workspace};
+#[cfg(feature = "cuda")]
+pub use nccl::Nccl;
+pub use ring::Ring;
+use workspace::Call;
+pub use workspace::{Side, Storage, Transfer, Workspace};
 
+use crate::fault::Fault;
+use crate::group::Group;
 use crate::model::{Phase, Task};
-use crate::units::Nanos;
-
-/// An error from a library, in the library's words.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Fault(pub String);
+use crate::units::{Bytes, Nanos};
 
 /// Why a task cannot run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,29 +43,57 @@ pub enum Unsupported {
     Size(&'static str),
 }
 
-/// All ranks make the same calls on a backend, in the same order.
-pub trait Collectives {
-    /// Whether the task can run and, if so, anything a reader of its time must know.
-    fn support(&self, task: &Task, ranks: usize) -> Result<Option<&'static str>, Unsupported>;
+/// Whether a task can run and, if so, anything that a reader of its time must know.
+pub type Support = Result<Option<&'static str>, Unsupported>;
 
-    /// Whether an in-place reduce-scatter leaves its result at the start of the buffer, as MPI does,
-    /// rather than in the rank's own block, as NCCL does.
-    fn scatters_to_start(&self) -> bool;
+/// Time per call in each phase.
+pub type Phases = Vec<(Phase, Nanos)>;
 
-    /// Untimed work before a sample.
-    fn arm(&mut self, _call: &Call) -> Result<(), Fault> {
+/// A backend on one rank. All ranks make the same calls on it in the same order, except for `transfer`.
+pub trait Runner {
+    fn support(&self, task: &Task, ranks: usize) -> Support;
+
+    /// Connects, and makes room for buffers of this size.
+    fn reserve(&mut self, group: &Group, workspace: &mut Workspace, size: Bytes) -> Result<(), Fault>;
+
+    /// Loads the inputs: for `check` where there is a salt, otherwise for timing.
+    fn prepare<'a>(
+        &'a mut self,
+        workspace: &'a mut Workspace,
+        task: &Task,
+        salt: Option<u64>,
+    ) -> Result<Box<dyn Timed + 'a>, Fault>;
+
+    /// Describes the first thing that one call after `prepare` got wrong.
+    fn check(&mut self, workspace: &mut Workspace, task: &Task, salt: u64) -> Result<Option<String>, Fault>;
+
+    /// One rank's half of a message between two; returns once its buffer is usable.
+    fn transfer(&mut self, _transfer: &Transfer) -> Result<(), Fault> {
+        Err(Fault("this backend sends no single messages".into()))
+    }
+}
+
+/// A call that is ready to be made any number of times.
+pub trait Timed {
+    /// Whether timing the phases would slow the call, so that they need a sample of their own.
+    fn times_phases_apart(&self) -> bool {
+        false
+    }
+
+    /// Runs just before the clock starts.
+    fn arm(&mut self, _with_phases: bool) -> Result<(), Fault> {
         Ok(())
     }
 
-    fn start(&mut self, call: &Call) -> Result<(), Fault>;
+    fn start(&mut self) -> Result<(), Fault>;
 
     /// Returns once the results of all started calls are usable.
     fn finish(&mut self) -> Result<(), Fault> {
         Ok(())
     }
 
-    /// Time spent in each phase of the sample that just finished. Untimed.
-    fn take_phases(&mut self, _phases: &mut Vec<(Phase, Nanos)>) -> Result<(), Fault> {
+    /// Runs after the clock stops.
+    fn take_phases(&mut self, _phases: &mut Phases) -> Result<(), Fault> {
         Ok(())
     }
 }

@@ -7,10 +7,11 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 
 use mpi::ffi;
 
-use super::{Call, Collectives, Fault, Unsupported, reduce};
+use super::{Call, Collectives, Side, Support, Transfer, Unsupported, reduce};
 use crate::collective::{Collective, DataType, Op};
+use crate::fault::Fault;
 use crate::group::Group;
-use crate::model::{Placement, Task};
+use crate::model::{Memory, Placement, Task};
 
 const OPS: [Op; 4] = [Op::Sum, Op::Prod, Op::Min, Op::Max];
 
@@ -29,6 +30,8 @@ pub enum Completion {
 pub struct Mpi {
     comm: ffi::MPI_Comm,
     completion: Completion,
+    /// Where the buffers that it is given lie.
+    memory: Memory,
     /// MPI has no 16-bit floats, so these reduce them: f16's in the order of `OPS`, then bf16's.
     half_ops: [ffi::MPI_Op; 8],
 }
@@ -66,7 +69,7 @@ unsafe extern "C" fn reduce_halves<const INDEX: usize>(
 }
 
 impl Mpi {
-    pub fn new(group: &Group, completion: Completion) -> Self {
+    pub fn new(group: &Group, completion: Completion, memory: Memory) -> Self {
         let functions = [
             reduce_halves::<0>,
             reduce_halves::<1>,
@@ -83,7 +86,7 @@ impl Mpi {
             ffi::PMPI_Op_create(Some(function), 1, &raw mut op);
             op
         });
-        Self { comm: group.data(), completion, half_ops }
+        Self { comm: group.data(), completion, memory, half_ops }
     }
 
     fn handles(&self, dtype: DataType, op: Op) -> (ffi::MPI_Datatype, ffi::MPI_Op) {
@@ -129,8 +132,36 @@ impl Mpi {
     }
 }
 
+/// Brings the sum of one number from each rank to rank 0.
+pub struct RootSum(ffi::MPI_Comm);
+
+impl RootSum {
+    pub fn new(group: &Group) -> Self {
+        Self(group.data())
+    }
+
+    pub fn sum(&self, own: f64) -> Result<f64, Fault> {
+        let mut total = 0f64;
+        // SAFETY: each pointer is to one double.
+        checked(unsafe {
+            ffi::MPI_Reduce(
+                (&raw const own).cast(),
+                (&raw mut total).cast(),
+                1,
+                ffi::RSMPI_DOUBLE,
+                ffi::RSMPI_SUM,
+                0,
+                self.0,
+            )
+        })?;
+        Ok(total)
+    }
+}
+
 impl Collectives for Mpi {
-    fn support(&self, task: &Task, ranks: usize) -> Result<Option<&'static str>, Unsupported> {
+    const SCATTERS_TO_START: bool = true;
+
+    fn support(&self, task: &Task, ranks: usize) -> Support {
         let collective = task.workload.collective();
         if task.op == Some(Op::Avg) {
             return Err(Unsupported::Combination("MPI has no avg reduction"));
@@ -138,6 +169,25 @@ impl Collectives for Mpi {
         let replaces = collective == Some(Collective::SendRecv) && task.placement == Some(Placement::InPlace);
         if replaces && self.completion == Completion::Nonblocking {
             return Err(Unsupported::Combination("MPI 3 has no non-blocking send-recv in place"));
+        }
+        let is_ours = task.op.is_some() && task.dtype.is_some_and(|dtype| dtype.width() == 2);
+        if self.memory == Memory::Gpu {
+            if is_ours {
+                return Err(Unsupported::Combination(
+                    "MPI has no 16-bit floats, and a user operation cannot read GPU memory: use host-transfer",
+                ));
+            }
+            if task.op.is_some() && self.completion == Completion::Nonblocking {
+                return Err(Unsupported::Combination("non-blocking reductions on GPU memory crash in Open MPI"));
+            }
+            if collective == Some(Collective::AllToAll)
+                && task.placement == Some(Placement::InPlace)
+                && self.completion == Completion::Nonblocking
+            {
+                return Err(Unsupported::Combination(
+                    "a non-blocking all-to-all in place copies GPU memory as if it were the host's in Open MPI",
+                ));
+            }
         }
         let elements = collective.zip(task.dtype).map_or(0, |(collective, dtype)| {
             // Libraries build a reduce-scatter on a reduce of the whole vector, with an int count.
@@ -147,13 +197,21 @@ impl Collectives for Mpi {
         if c_int::try_from(elements).is_err() {
             return Err(Unsupported::Size("MPI counts are limited to 2,147,483,647 elements"));
         }
-        let is_ours = task.op.is_some() && task.dtype.is_some_and(|dtype| dtype.width() == 2);
         Ok(is_ours
             .then_some("MPI has no 16-bit floats: the reduction is collscope's own user operation, not the library's"))
     }
 
-    fn scatters_to_start(&self) -> bool {
-        true
+    fn transfer(&mut self, transfer: &Transfer) -> Result<(), Fault> {
+        let (buffer, count, peer) = (transfer.address.cast(), transfer.bytes as c_int, transfer.peer as c_int);
+        // SAFETY: a `Transfer` points at that many bytes.
+        checked(unsafe {
+            match transfer.side {
+                Side::Send => ffi::MPI_Send(buffer, count, ffi::RSMPI_UINT8_T, peer, 0, self.comm),
+                Side::Receive => {
+                    ffi::MPI_Recv(buffer, count, ffi::RSMPI_UINT8_T, peer, 0, self.comm, ffi::RSMPI_STATUS_IGNORE)
+                }
+            }
+        })
     }
 
     fn start(&mut self, call: &Call) -> Result<(), Fault> {

@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::Fault;
 use crate::collective::{Collective, DataType, Op, Pattern, Seat, Source};
+use crate::fault::Fault;
 use crate::model::{Placement, Task};
 use crate::units::{Bytes, Rank};
 
@@ -50,8 +50,20 @@ pub struct Call<'a> {
     pub op: Op,
     pub seat: Seat,
     pub in_place: bool,
+    /// The equal parts that make up the input, each to be treated as a buffer of its own.
+    pub input_buffers: usize,
     pub input: *mut u8,
     pub output: *mut u8,
+    pub(super) buffers: PhantomData<&'a mut ()>,
+}
+
+/// One rank's half of a message, valid for that many bytes while it borrows the workspace.
+#[derive(Clone, Copy)]
+pub struct Transfer<'a> {
+    pub side: Side,
+    pub peer: Rank,
+    pub address: *mut u8,
+    pub bytes: usize,
     pub(super) buffers: PhantomData<&'a mut ()>,
 }
 
@@ -64,6 +76,7 @@ pub struct Layout {
     input_side: Side,
     input: Range<usize>,
     output_start: usize,
+    input_buffers: usize,
 }
 
 impl Layout {
@@ -113,7 +126,8 @@ impl Workspace {
         Ok(())
     }
 
-    pub fn layout(&self, collective: Collective, task: &Task, scatters_to_start: bool) -> Layout {
+    pub fn layout(&self, task: &Task, scatters_to_start: bool) -> Layout {
+        let collective = task.workload.collective().expect("only collectives have a layout");
         assert!(task.bytes <= self.capacity, "buffers are reserved before a task runs");
         let dtype = task.dtype.unwrap_or(DataType::U8);
         let count = collective.count(task.bytes, dtype, self.ranks) as usize;
@@ -128,7 +142,16 @@ impl Workspace {
             _ => (Side::Send, 0..input.len(), 0),
         };
         let input = input.start * width..input.end * width;
-        Layout { collective, dtype, op: task.op, seat, input_side, input, output_start: output_start * width }
+        Layout {
+            collective,
+            dtype,
+            op: task.op,
+            seat,
+            input_side,
+            input,
+            output_start: output_start * width,
+            input_buffers: task.input_buffers as usize,
+        }
     }
 
     pub fn call(&mut self, layout: &Layout) -> Call<'_> {
@@ -137,11 +160,36 @@ impl Workspace {
             dtype: layout.dtype,
             op: layout.op.unwrap_or(Op::Sum),
             seat: layout.seat,
+            input_buffers: layout.input_buffers,
             in_place: layout.input_side == Side::Receive,
             input: self.storage.address(layout.input_side).wrapping_add(layout.input.start),
             output: self.storage.address(Side::Receive).wrapping_add(layout.output_start),
             buffers: PhantomData,
         }
+    }
+
+    /// The layout of one message, which to its two ends looks like a broadcast.
+    pub fn message_layout(&self, from: Rank, bytes: Bytes) -> Layout {
+        assert!(bytes <= self.capacity, "buffers are reserved before a task runs");
+        let (collective, dtype) = (Collective::Broadcast, DataType::U8);
+        let seat = Seat { rank: self.rank, ranks: self.ranks, root: from, count: bytes.0 as usize };
+        let input = (collective.rules().input)(seat);
+        Layout { collective, dtype, op: None, seat, input_side: Side::Send, input, output_start: 0, input_buffers: 1 }
+    }
+
+    pub fn transfer(&mut self, side: Side, peer: Rank, bytes: Bytes) -> Transfer<'_> {
+        assert!(bytes <= self.capacity, "buffers are reserved before a task runs");
+        Transfer { side, peer, address: self.storage.address(side), bytes: bytes.0 as usize, buffers: PhantomData }
+    }
+
+    /// Both buffers, for a workload that writes its own inputs. All ones is NaN in every float type.
+    pub fn lend(&mut self, bytes: usize, as_nan: bool) -> Result<[*mut u8; 2], Fault> {
+        assert!(bytes as u64 <= self.capacity.0, "buffers are reserved before a task runs");
+        self.ones = None;
+        for side in [Side::Send, Side::Receive].into_iter().filter(|_| as_nan) {
+            self.storage.fill(side, 0..bytes + GUARD, &[0xff])?;
+        }
+        Ok([Side::Send, Side::Receive].map(|side| self.storage.address(side)))
     }
 
     /// Loads inputs that any number of calls leave finite and normal, since infinities and denormals
@@ -172,20 +220,21 @@ impl Workspace {
     pub fn check(&mut self, layout: &Layout, salt: u64) -> Result<Option<String>, Fault> {
         let pattern = Pattern::new(layout.dtype, layout.op, self.ranks, salt);
         let width = layout.dtype.width();
-        let mut compare = |name: &str, side, range: Range<usize>, first_element: usize, source, tolerance| {
-            let tile = pattern.tile(source, range.len() / width);
-            let difference = self.storage.first_difference(side, range, &tile, width, tolerance)?;
-            Ok(difference.map(|(index, found)| {
-                let expected = layout.dtype.describe(&tile[index * width % tile.len()..][..width]);
-                let unwritten = found.iter().all(|&byte| byte == POISON);
-                let found = if unwritten {
-                    "was never written".into()
-                } else {
-                    format!("is {}", layout.dtype.describe(&found))
-                };
-                format!("{name} element {} {found}, and should be {expected}", first_element + index)
-            }))
-        };
+        let mut compare =
+            |name: &str, side, range: Range<usize>, first_element: usize, source, tolerance| -> Result<_, Fault> {
+                let tile = pattern.tile(source, range.len() / width);
+                let difference = self.storage.first_difference(side, range, &tile, width, tolerance)?;
+                Ok(difference.map(|(index, found)| {
+                    let expected = layout.dtype.describe(&tile[index * width % tile.len()..][..width]);
+                    let unwritten = found.iter().all(|&byte| byte == POISON);
+                    let found = if unwritten {
+                        "was never written".into()
+                    } else {
+                        format!("is {}", layout.dtype.describe(&found))
+                    };
+                    format!("{name} element {} {found}, and should be {expected}", first_element + index)
+                }))
+            };
         for (block, (range, source)) in layout.output_blocks().enumerate() {
             let wrong =
                 compare("output", Side::Receive, range, block * layout.seat.count, source, pattern.tolerance())?;

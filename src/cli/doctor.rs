@@ -13,6 +13,8 @@ enum Verdict {
 pub fn write(out: &mut dyn Write) -> io::Result<()> {
     let mut checks = vec![("collscope", Verdict::Found(env!("CARGO_PKG_VERSION").into()))];
     checks.extend(measuring());
+    #[cfg(feature = "cuda")]
+    checks.extend(gpus());
     checks.push(("terminal", terminal()));
     for (subject, verdict) in checks {
         match verdict {
@@ -70,4 +72,61 @@ fn measuring() -> Vec<(&'static str, Verdict)> {
             )),
         ),
     ]
+}
+
+#[cfg(feature = "cuda")]
+fn gpus() -> Vec<(&'static str, Verdict)> {
+    use crate::gpu::{self, Monitor, nccl};
+    use crate::text::{counted, joined};
+
+    let verdict = |found: Result<String, crate::fault::Fault>, fix| {
+        found.map_or_else(|fault| Verdict::Missing(fault.0, fix), Verdict::Found)
+    };
+    let monitor = Monitor::open();
+    let names: std::collections::BTreeSet<String> =
+        monitor.iter().flat_map(|monitor| monitor.gpus(&crate::probe::System::local())).map(|gpu| gpu.name).collect();
+    let devices = gpu::count_devices().map(|count| format!("{} {}", counted(count, "GPU"), joined(&names, ", ")));
+    let driver = monitor.map(|monitor| monitor.driver_version().unwrap_or("unknown version".into()));
+    let library = nccl::Library::find(std::env::var_os("COLLSCOPE_NCCL_LIB").as_deref().map(AsRef::as_ref));
+    let library = library.map(|library| format!("{} ({})", library.version, library.path.display()));
+    let aware = match devices.is_ok().then(cuda_awareness) {
+        Some(Some(true)) => Verdict::Found("yes".into()),
+        Some(Some(false)) => {
+            Verdict::Missing("this MPI says that it is not".into(), "use host-transfer, or an MPI built with CUDA")
+        }
+        Some(None) => Verdict::Missing("this MPI does not say".into(), "use host-transfer, or try --force-mpi-cuda"),
+        None => Verdict::Missing("unknown without a GPU".into(), "run doctor on a GPU host"),
+    };
+    vec![
+        (
+            "GPUs",
+            verdict(
+                devices,
+                "GPU backends need NVIDIA's driver and a visible GPU; the rest of collscope works without",
+            ),
+        ),
+        (
+            "GPU driver",
+            verdict(driver, "telemetry needs the driver's NVML; in a container, add the 'utility' capability"),
+        ),
+        ("NCCL", verdict(library, "install libnccl2, load its module, or pip install nvidia-nccl-cu12")),
+        ("CUDA-aware MPI", aware),
+    ]
+}
+
+/// MPI answers only once it has started, which can end the process that tries. So another process asks.
+#[cfg(feature = "cuda")]
+fn cuda_awareness() -> Option<bool> {
+    let mut ask = std::process::Command::new(std::env::current_exe().ok()?);
+    let answer = ask.arg("ask-mpi-about-cuda").stdin(std::process::Stdio::null()).output().ok()?;
+    String::from_utf8_lossy(&answer.stdout).lines().find_map(|line| line.parse().ok())
+}
+
+#[cfg(feature = "cuda")]
+pub fn answer_about_cuda(out: &mut dyn Write) -> io::Result<()> {
+    let _context = crate::gpu::Device::open(0);
+    let group = crate::group::Group::join();
+    let claim = crate::gpu::mpi_claims_cuda();
+    group.leave();
+    claim.map_or(Ok(()), |claim| writeln!(out, "{claim}"))
 }

@@ -25,6 +25,7 @@ use args::{Cli, Subcommand};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Done,
+    GateFailed,
     BadInput,
     WrongResults,
     JobFailed,
@@ -35,6 +36,7 @@ impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
         Self::from(match exit {
             Exit::Done => 0,
+            Exit::GateFailed => 1,
             Exit::BadInput => 2,
             Exit::WrongResults => 3,
             Exit::JobFailed => 4,
@@ -99,7 +101,12 @@ fn dispatch(subcommand: Subcommand) -> Result<Exit> {
             files::emit(arguments.output.as_deref(), &arguments.inputs.files, |out| {
                 report::write(arguments.format, &study, out)
             })?;
+            if arguments.fail_on.is_some_and(|gate| gate.is_met(&study.findings)) {
+                return Ok(Exit::GateFailed);
+            }
         }
+        #[cfg(feature = "cuda")]
+        Subcommand::AskMpiAboutCuda => files::print(doctor::answer_about_cuda)?,
         Subcommand::Doctor => files::print(doctor::write)?,
         Subcommand::Completions { shell } => {
             let mut script = Vec::new();

@@ -28,6 +28,9 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
         stay: has_keys,
         direct: launched.is_some(),
         notes_folder: None,
+        nccl_library: arguments.nccl_lib.as_deref().map(std::path::absolute).transpose()?,
+        force_mpi_cuda: arguments.force_mpi_cuda,
+        telemetry: !arguments.no_telemetry,
     };
     if launched.is_some_and(|launched| launched.rank > 0) {
         return job::keep(&wire::to_word(&brief));
@@ -56,7 +59,7 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
         Ok(())
     };
     let (profile, refusal) = session.finish();
-    if profile.cases.is_empty() && profile.findings.is_empty() {
+    if profile.is_empty() && profile.findings.is_empty() {
         return match (refusal, signals.received()) {
             (Some(refusal), None) => bail!("{}", with_last_words(refusal, &profile, has_dashboard)),
             (_, signal) => Ok(signal.map_or(Exit::Done, Exit::Signal)),
@@ -78,7 +81,11 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
         say(&format!("collscope: {trouble}"));
     }
     let is_clean = troubles.is_empty() && kept_at.as_ref() == Some(&output);
-    Ok(if exit == Exit::Done && !is_clean { Exit::BadInput } else { exit })
+    Ok(match exit {
+        Exit::Done if !is_clean => Exit::BadInput,
+        Exit::Done if arguments.fail_on.is_some_and(|gate| gate.is_met(&study.findings)) => Exit::GateFailed,
+        exit => exit,
+    })
 }
 
 /// The launcher that started this process as one of the job's ranks, if one did.

@@ -123,7 +123,7 @@ pub fn progress(feed: &mut dyn Feed, signals: &Signals) {
             let profile = &sources[0].profile;
             let fresh = profile.log_lines.saturating_sub(std::mem::replace(&mut lines_said, profile.log_lines));
             profile.log.iter().skip(profile.log.len().saturating_sub(fresh as usize)).for_each(|line| say(line));
-            if profile.ending.is_none() && !profile.cases.is_empty() && Instant::now() >= next_line {
+            if profile.ending.is_none() && !profile.is_empty() && Instant::now() >= next_line {
                 let status = Status::of(&sources[0]);
                 let done =
                     status.fraction.map_or(String::new(), |fraction| format!("{:.0}%, ", (100.0 * fraction).floor()));

@@ -5,6 +5,7 @@ mod all_reduce;
 mod all_to_all;
 mod barrier;
 mod broadcast;
+pub mod dot;
 mod element;
 mod gather;
 mod pattern;

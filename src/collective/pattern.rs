@@ -8,7 +8,7 @@
 use super::{DataType, Op, Source};
 use crate::units::Rank;
 
-const PERIOD: usize = 4093;
+pub const PERIOD: usize = 4093;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Pattern {
@@ -98,7 +98,7 @@ impl Pattern {
     }
 }
 
-fn scramble(salt: u64, rank: Rank, position: usize) -> u64 {
+pub fn scramble(salt: u64, rank: Rank, position: usize) -> u64 {
     let key = (salt << 44) ^ ((rank as u64) << 12) ^ position as u64;
     let mixed = (key + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32

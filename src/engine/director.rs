@@ -1,19 +1,22 @@
 //! Rank 0's loop: take commands, choose the next step, report what it gave.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::mpsc::TryRecvError;
 use std::time::{Duration, Instant};
 
-use super::expand::{Limits, Room, expand};
+use super::arrange::arrange;
+use super::choose::Obstacles;
 use super::outlet::{self, Outlet};
 use super::schedule::Pace;
 use super::step::Step;
+use super::survey::Survey;
 use super::worker::Worker;
-use crate::backend::Fault;
-use crate::model::{Activity, Backend, Case, CaseId, Command, Event, Job, Length, Memory, Plan, Task};
-use crate::units::Bytes;
+use crate::fault::Fault;
+use crate::model::{Activity, Backend, Case, CaseId, Command, Event, Job, Length, LinkUpdate, Plan, Task};
 
 const USAGE_PERIOD: Duration = Duration::from_millis(500);
+/// Keeps the readings of a large job to a small part of the event stream.
+const USAGE_PERIOD_PER_RANK: Duration = Duration::from_micros(500);
 /// Drift is unknown at first, so clocks are compared soon, and then ever more rarely up to the last period.
 const CLOCK_PERIODS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
 /// A long run verifies each case again after this many rounds.
@@ -24,6 +27,9 @@ pub struct Director<'a, 'b> {
     outlet: Outlet,
     stay: bool,
     job: Job,
+    obstacles: Obstacles,
+    /// The latest plan's link matrices that are still to do.
+    surveys: VecDeque<Survey>,
     /// Every case so far, by id, with the index of its plan.
     paces: Vec<(Pace, usize)>,
     plans: Vec<Plan>,
@@ -39,12 +45,20 @@ pub struct Director<'a, 'b> {
 }
 
 impl<'a, 'b> Director<'a, 'b> {
-    pub fn new(worker: &'a mut Worker<'b>, outlet: Outlet, stay: bool) -> Self {
+    pub fn new(
+        worker: &'a mut Worker<'b>,
+        outlet: Outlet,
+        job: Job,
+        lacking: Vec<Vec<(Backend, String)>>,
+        stay: bool,
+    ) -> Self {
         Self {
             worker,
             outlet,
             stay,
-            job: Job::default(),
+            obstacles: Obstacles::new(&job, lacking),
+            job,
+            surveys: VecDeque::new(),
             paces: Vec::new(),
             plans: Vec::new(),
             queue: VecDeque::new(),
@@ -58,9 +72,8 @@ impl<'a, 'b> Director<'a, 'b> {
         }
     }
 
-    pub fn direct(mut self, job: Job, plan: Option<Plan>) -> Result<(), Fault> {
-        self.outlet.send(Event::Joined(job.clone()));
-        self.job = job;
+    pub fn direct(mut self, plan: Option<Plan>) -> Result<(), Fault> {
+        self.outlet.send(Event::Joined(self.job.clone()));
         self.leaving = !plan.is_some_and(|plan| self.adopt(plan));
         let commands = outlet::commands();
         while !self.leaving && !self.outlet.is_broken() {
@@ -100,51 +113,32 @@ impl<'a, 'b> Director<'a, 'b> {
 
     /// Starts a new sweep, or refuses it and leaves the present one as it is.
     fn adopt(&mut self, plan: Plan) -> bool {
-        let adopted = self.try_adopt(plan);
-        if let Err(reason) = &adopted {
-            self.outlet.send(Event::Refused(reason.clone()));
-        }
-        adopted.is_ok()
-    }
-
-    fn try_adopt(&mut self, plan: Plan) -> Result<(), String> {
-        let backends = if plan.backends.is_empty() { vec![Backend::Mpi] } else { plan.backends.clone() };
-        let memories: BTreeSet<Memory> = backends.iter().map(|backend| backend.memory()).collect();
-        let mut room = BTreeMap::new();
-        for &memory in &memories {
-            let (largest, rank) = self.worker.ordered(&Step::Survey(memory)).survey(memory).unwrap_or_default();
-            room.insert(memory, Room { largest, tightest: self.job.locate(&[rank]) });
-        }
-        let ranks = self.worker.group.size;
-        let expansion =
-            expand(&plan, &backends, &Limits { ranks, room, support: &|task| self.worker.toolbox.support(task) })?;
-        for memory in memories {
-            let sizes =
-                expansion.tasks.iter().filter(|(task, _)| task.backend.memory() == memory).map(|(task, _)| task.bytes);
-            let size = sizes.max().unwrap_or(Bytes(0));
-            if let Some((rank, failure)) = self.worker.ordered(&Step::Reserve(memory, size)).reserve(memory, size) {
-                // The old buffers are gone, so the old sweep cannot go on either.
-                self.leaving = true;
-                return Err(format!("{} {failure}. Lower -e.", self.job.locate(&[rank])));
+        let expansion = match arrange(self.worker, &self.job, &self.obstacles, &plan) {
+            Ok(expansion) => expansion,
+            Err(refusal) => {
+                self.leaving |= refusal.is_final;
+                self.outlet.send(Event::Refused(refusal.reason));
+                return false;
             }
-        }
-
-        let (first, run) = (self.paces.len(), self.plans.len() as u32 + 1);
+        };
+        let (first, run, ranks) = (self.paces.len(), self.plans.len() as u32 + 1, self.job.ranks.len());
         let case = |(task, remark): &(Task, Option<&str>)| Case {
             remark: remark.map(String::from),
             ..Case::new(task, run, ranks)
         };
         let cases = expansion.tasks.iter().map(case).collect();
         self.outlet.send(Event::Planned { plan: Box::new(plan.clone()), first, cases, skipped: expansion.skipped });
+        self.surveys = expansion.links.iter().map(|&task| Survey::new(task, run, &plan, &self.job)).collect();
+        self.outlet.send(Event::LinksPlanned(self.surveys.iter().map(|survey| survey.matrix.clone()).collect()));
         self.paces.extend(expansion.tasks.iter().map(|&(task, _)| (Pace::new(task, ranks), self.plans.len())));
         self.plans.push(plan);
         (self.queue, self.swept, self.paused) = ((first..self.paces.len()).collect(), Duration::ZERO, false);
         self.release();
-        Ok(())
+        true
     }
 
     fn advance(&mut self) -> Result<(), Fault> {
-        let activity = match (self.paused, self.held, self.queue.is_empty()) {
+        let activity = match (self.paused, self.held, self.queue.is_empty() && self.surveys.is_empty()) {
             (_, None, true) => Activity::Idle,
             (true, ..) => Activity::Paused,
             (false, Some(_), _) => Activity::Holding,
@@ -159,6 +153,12 @@ impl<'a, 'b> Director<'a, 'b> {
         }
         match (activity, self.held) {
             (Activity::Holding, Some(case)) => self.visit(case)?,
+            // Links come after the first round, which puts every curve on screen.
+            (Activity::Sweeping, _)
+                if !self.surveys.is_empty() && self.queue.front().is_none_or(|&case| self.paces[case].0.rounds > 0) =>
+            {
+                self.measure_links()?;
+            }
             (Activity::Sweeping, _) => self.sweep()?,
             (Activity::Idle, _) if !self.stay => self.leaving = true,
             _ => self.worker.ordered(&Step::Rest).rest(),
@@ -167,12 +167,37 @@ impl<'a, 'b> Director<'a, 'b> {
     }
 
     fn report_usage(&mut self) {
-        let usage = self.worker.ordered(&Step::ReportUsage).report_usage();
+        let (usage, transports) = self.worker.ordered(&Step::ReportUsage).report_usage(self.job.gpus.len());
         // The first reading only restarts the meters.
         if self.activity != Activity::Starting {
             self.outlet.send(Event::Usage(usage));
         }
-        self.next_usage = Instant::now() + USAGE_PERIOD;
+        if !transports.is_empty() {
+            self.outlet.send(Event::Transports(transports));
+        }
+        self.next_usage = Instant::now() + USAGE_PERIOD.max(USAGE_PERIOD_PER_RANK * self.job.ranks.len() as u32);
+    }
+
+    fn measure_links(&mut self) -> Result<(), Fault> {
+        let Some(survey) = self.surveys.front_mut() else { return Ok(()) };
+        self.outlet.send(Event::LinksBegan { run: survey.matrix.run, backend: survey.matrix.backend.clone() });
+        let Some(pairing) = survey.next(&self.job) else {
+            self.surveys.pop_front();
+            self.outlet.send(Event::Links(LinkUpdate::Settled));
+            return Ok(());
+        };
+        let (task, began) = (survey.task, Instant::now());
+        let (links, mismatches) = self
+            .worker
+            .ordered(&Step::MeasurePairs { task, pairing: pairing.clone() })
+            .measure_pairs(&task, &pairing)?;
+        survey.spent += began.elapsed();
+        self.outlet.send(Event::Links(survey.record(links, !mismatches.is_empty())));
+        if !mismatches.is_empty() {
+            self.leaving = true;
+            self.outlet.send(Event::WrongTransfer(mismatches));
+        }
+        Ok(())
     }
 
     fn sweep(&mut self) -> Result<(), Fault> {

@@ -2,33 +2,37 @@
 
 use std::collections::BTreeMap;
 
-use crate::backend::Unsupported;
+use super::pairs::PING;
+use crate::backend::{Support, Unsupported};
 use crate::collective::Collective;
-use crate::model::{Backend, Case, Memory, Plan, Roots, Skipped, Task, Workload};
-use crate::units::{Bytes, Rank};
+use crate::model::{Backend, Case, Memory, Plan, Roots, Skipped, Task, Timing, Workload};
+use crate::units::{Bytes, GIB, MIB, Rank};
 
+const USUAL_DOT_PAIRS: u64 = 1 << 28;
 const MOST_CASES: usize = 100_000;
 
-/// The largest size that fits in one kind of memory, and where room is tightest.
+/// The largest buffer that a backend has room for, and which memory is tightest where.
 pub struct Room {
     pub largest: Bytes,
+    pub memory: Memory,
     pub tightest: String,
 }
 
 pub struct Limits<'a> {
     pub ranks: usize,
-    pub room: BTreeMap<Memory, Room>,
-    pub support: &'a dyn Fn(&Task) -> Result<Option<&'static str>, Unsupported>,
+    pub room: BTreeMap<Backend, Room>,
+    pub support: &'a dyn Fn(&Task) -> Support,
 }
 
 #[derive(Default)]
 pub struct Expansion {
     /// Each with its backend's remark. Backends alternate, so that drift hits them alike.
     pub tasks: Vec<(Task, Option<&'static str>)>,
+    pub links: Vec<Task>,
     pub skipped: Vec<Skipped>,
 }
 
-pub fn expand(plan: &Plan, backends: &[Backend], limits: &Limits) -> Result<Expansion, String> {
+pub fn expand(plan: &Plan, choices: &[(Workload, Vec<Backend>)], limits: &Limits) -> Result<Expansion, String> {
     plan.sizes.check()?;
     let roots: Vec<Rank> = match plan.roots {
         Roots::All => (0..limits.ranks).collect(),
@@ -38,7 +42,11 @@ pub fn expand(plan: &Plan, backends: &[Backend], limits: &Limits) -> Result<Expa
         }
     };
     let mut expansion = Expansion::default();
-    for &workload in &plan.workloads {
+    for &(workload, ref backends) in choices {
+        if workload == Workload::Links {
+            backends.iter().for_each(|&backend| expansion.add_links(plan, backend, limits));
+            continue;
+        }
         for variant in variants(plan, workload, &roots) {
             let first = expansion.tasks.len();
             let mut too_large = Vec::new();
@@ -59,7 +67,7 @@ pub fn expand(plan: &Plan, backends: &[Backend], limits: &Limits) -> Result<Expa
         }
     }
     match expansion.skipped.first() {
-        Some(skipped) if expansion.tasks.is_empty() => {
+        Some(skipped) if expansion.tasks.is_empty() && expansion.links.is_empty() => {
             Err(format!("nothing can run. {}: {}", skipped.what, skipped.reason))
         }
         _ => Ok(expansion),
@@ -73,11 +81,12 @@ fn variants(plan: &Plan, workload: Workload, roots: &[Rank]) -> Vec<Task> {
     }
     let rules = workload.collective().map(Collective::rules);
     let has_data = workload != Workload::Collective(Collective::Barrier);
+    let input_buffers = if workload == Workload::Collective(Collective::AllGather) { plan.input_buffers } else { 1 };
     let mut tasks = Vec::new();
     for dtype in choices(has_data, &plan.dtypes) {
         for op in choices(rules.is_some_and(|rules| rules.reduces), &plan.ops) {
             for root in choices(rules.is_some_and(|rules| rules.rooted), roots) {
-                for placement in choices(has_data, &plan.placements) {
+                for placement in choices(has_data && rules.is_some(), &plan.placements) {
                     let task = |&timing| Task {
                         workload,
                         backend: Backend::Mpi,
@@ -87,6 +96,7 @@ fn variants(plan: &Plan, workload: Workload, roots: &[Rank]) -> Vec<Task> {
                         placement,
                         timing,
                         bytes: Bytes(0),
+                        input_buffers,
                     };
                     tasks.extend(plan.timings.iter().map(task));
                 }
@@ -98,15 +108,44 @@ fn variants(plan: &Plan, workload: Workload, roots: &[Rank]) -> Vec<Task> {
 
 /// The bytes really moved at each size asked for, less those that become empty or repeat.
 fn sizes(plan: &Plan, task: &Task, ranks: usize) -> Vec<Bytes> {
-    let (Some(collective), Some(dtype)) = (task.workload.collective(), task.dtype) else { return vec![Bytes(0)] };
-    let unit = collective.blocks(ranks) * dtype.width() as u64;
-    let whole = plan.sizes.each(task.backend.memory()).map(|size| Bytes(size.0 / unit * unit));
-    let mut sizes: Vec<Bytes> = whole.filter(|size| size.0 > 0).collect();
+    let Some(width) = task.dtype.map(|dtype| dtype.width() as u64) else { return vec![Bytes(0)] };
+    let (unit, usual_last) = match task.workload.collective() {
+        Some(collective) => {
+            let unit = collective.blocks(ranks) * u64::from(task.input_buffers) * width;
+            (unit, if task.backend.memory() == Memory::Gpu { GIB } else { 64 * MIB })
+        }
+        None => (2 * width, 2 * width * USUAL_DOT_PAIRS),
+    };
+    let filled = plan.sizes.each(Bytes(usual_last)).filter(|size| size.0 == 0 || size.0 >= unit);
+    let mut sizes: Vec<Bytes> = filled.map(|size| Bytes(size.0 / unit * unit)).collect();
     sizes.dedup();
     sizes
 }
 
 impl Expansion {
+    fn add_links(&mut self, plan: &Plan, backend: Backend, limits: &Limits) {
+        if limits.ranks < 2 {
+            return self
+                .skipped
+                .push(Skipped { what: format!("links on {backend}"), reason: "one rank has no links".into() });
+        }
+        // Long enough that latency is a few percent of the time on the fastest links of each kind.
+        let usual = Bytes(if backend.memory() == Memory::Gpu { 64 * MIB } else { 4 * MIB });
+        let bytes = usual.min(plan.sizes.last_bytes.unwrap_or(usual)).min(limits.room[&backend].largest).max(PING);
+        let (dtype, op, root, placement) = (None, None, None, None);
+        self.links.push(Task {
+            workload: Workload::Links,
+            backend,
+            dtype,
+            op,
+            root,
+            placement,
+            timing: Timing::Isolated,
+            bytes,
+            input_buffers: 1,
+        });
+    }
+
     /// Returns the first size that overflows a count or host memory, with the reason.
     fn add_sweep(&mut self, plan: &Plan, sweep: Task, limits: &Limits) -> Option<(Task, String)> {
         let what = Case::new(&sweep, 1, limits.ranks).sweep_label();
@@ -116,21 +155,21 @@ impl Expansion {
                 .push(Skipped { what, reason: "no size holds a whole element for each rank that needs one".into() });
             return None;
         }
-        let room = &limits.room[&sweep.backend.memory()];
+        let room = &limits.room[&sweep.backend];
         for bytes in sizes {
             let task = Task { bytes, ..sweep };
             let (reason, is_mistake) = match (limits.support)(&task) {
-                Ok(remark) if bytes <= room.largest => {
+                Ok(remark) if task.buffer_bytes(limits.ranks) <= room.largest => {
                     self.tasks.push((task, remark));
                     continue;
                 }
                 Ok(_) => {
-                    let memory = task.backend.memory();
+                    let memory = room.memory;
                     let reason = format!(
-                        "the free {memory} memory of {} holds buffers for sizes up to {}",
+                        "the free {memory} memory of {} holds buffers of up to {}",
                         room.tightest, room.largest
                     );
-                    (reason, memory == Memory::Host)
+                    (reason, task.backend.memory() == Memory::Host)
                 }
                 Err(Unsupported::Size(reason)) => (reason.into(), true),
                 Err(Unsupported::Combination(reason)) => {
@@ -150,8 +189,11 @@ mod tests {
     use super::*;
 
     fn expanded(plan: &Plan, room: u64) -> Result<Expansion, String> {
-        let room = [(Memory::Host, Room { largest: Bytes(room), tightest: "n1".into() })].into();
-        expand(plan, &[Backend::Mpi, Backend::MpiNonblocking], &Limits { ranks: 3, room, support: &|_| Ok(None) })
+        let backends = [Backend::Mpi, Backend::MpiNonblocking];
+        let room = backends
+            .map(|backend| (backend, Room { largest: Bytes(room), memory: Memory::Host, tightest: "n1".into() }))
+            .into();
+        expand(plan, &[(plan.workloads[0], backends.into())], &Limits { ranks: 3, room, support: &|_| Ok(None) })
     }
 
     #[test]

@@ -1,59 +1,123 @@
-//! The ranks tell rank 0 where they run, and learn who shares their host.
+//! The ranks tell rank 0 where they run, and learn what they share with their neighbours.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
+use super::gpus::Gpus;
 use crate::group::{self, Group};
-use crate::model::{Host, Job, RankInfo, Software};
+use crate::model::{Gpu, Host, Job, Nic, RankInfo, Software};
 use crate::probe::{self, System};
 use crate::units::Rank;
 
-/// What every rank knows of the job's layout.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+pub struct GpuReport {
+    pub visible: Vec<Gpu>,
+    /// The PCI address and UUID of the GPU that the rank took.
+    pub own: Option<(String, String)>,
+    pub nccl: Option<String>,
+    pub driver: Option<String>,
+}
+
+/// What one rank knows of the job's layout.
 pub struct Neighbourhood {
     /// Each rank's host, numbered in order of first appearance.
     pub host_of: Vec<usize>,
+    pub ranks_on_host: usize,
+    pub share: Share,
+    /// The host's ports, on its first rank.
+    pub nics: Option<Vec<Nic>>,
+}
+
+/// What falls to one rank of the things that its host's ranks have in common.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Share {
+    /// Its turn among the ranks that have the same affinity mask, and how many they are.
+    pub turn: (usize, usize),
+    pub ranks_on_gpu: usize,
+    /// The GPUs whose readings it takes: (index in the job, PCI address).
+    pub sampled_gpus: Vec<(usize, String)>,
 }
 
 impl Neighbourhood {
-    pub fn ranks_beside(&self, rank: Rank) -> Vec<Rank> {
-        (0..self.host_of.len()).filter(|&other| self.host_of[other] == self.host_of[rank]).collect()
+    /// The cores that no other rank's threads will use.
+    pub fn own_cores(&self) -> Vec<usize> {
+        let (cores, (turn, turns)) = (probe::allowed_cores(), self.share.turn);
+        let each = cores.len() / turns.max(1);
+        cores[turn * each..][..each].to_vec()
     }
 }
 
-/// Every rank calls this. Only rank 0 gets the job.
-pub fn introduce(group: &Group, watched: bool) -> (Option<Job>, Neighbourhood) {
+/// Every rank calls this. Only rank 0 gets the job. `variables` are the user's, from before any library set its own.
+pub fn introduce(
+    group: &Group,
+    gpus: &mut Gpus,
+    variables: BTreeMap<String, String>,
+    watched: bool,
+) -> (Option<Job>, Neighbourhood) {
     let system = System::local();
     let mut numbers = HashMap::new();
     let number = |name: String| {
         let next = numbers.len();
         *numbers.entry(name).or_insert(next)
     };
-    let numbered = Neighbourhood { host_of: group.gather(&System::host_name()).into_iter().map(number).collect() };
-    let neighbourhood = group.share((group.rank == 0).then_some(&numbered));
+    let numbered: Vec<usize> = group.gather(&System::host_name()).into_iter().map(number).collect();
+    let host_of = group.share((group.rank == 0).then_some(&numbered));
+    let beside = |ranks: &[usize]| ranks.iter().filter(|&&host| host == host_of[group.rank]).count();
+    let (local_rank, ranks_on_host) = (beside(&host_of[..group.rank]), beside(&host_of));
 
     let cores = probe::allowed_cores();
     let numa_nodes = system.numa_nodes().into_iter().filter(|node| node.cores.iter().any(|core| cores.contains(core)));
+    let numa_nodes = numa_nodes.map(|node| node.id).collect();
     let info = RankInfo {
-        host: neighbourhood.host_of[group.rank],
-        software: 0,
+        host: host_of[group.rank],
         pid: Some(std::process::id()),
-        numa_nodes: numa_nodes.map(|node| node.id).collect(),
+        numa_nodes,
         cores,
         watched,
+        ..RankInfo::default()
     };
-    let host: Option<Host> = (neighbourhood.ranks_beside(group.rank)[0] == group.rank).then(|| system.host());
-    let software = Software { mpi: Some(group::library()), variables: probe::tuning_variables() };
+    let host: Option<Host> = (local_rank == 0).then(|| system.host());
+    let nics = host.as_ref().map(|host| host.nics.clone());
+    let mut report = gpus.report(local_rank, &system);
+    let software =
+        Software { mpi: Some(group::library()), nccl: report.nccl.take(), gpu_driver: report.driver.take(), variables };
 
+    let (job, shares) = assemble(group.gather(&(info, host, software, report)));
+    let share = group.scatter(&shares);
+    ((group.rank == 0).then_some(job), Neighbourhood { host_of, ranks_on_host, share, nics })
+}
+
+fn assemble(introductions: Vec<(RankInfo, Option<Host>, Software, GpuReport)>) -> (Job, Vec<Share>) {
     let mut job = Job::default();
-    for (mut info, host, software) in group.gather(&(info, host, software)) {
-        info.software = job.software.iter().position(|known| *known == software).unwrap_or(job.software.len());
-        if info.software == job.software.len() {
-            job.software.push(software);
-        }
+    // Each GPU by host and PCI address, with the rank that samples it: one that uses it, if there is one.
+    let mut gpus: BTreeMap<(usize, String), (Gpu, Rank)> = BTreeMap::new();
+    let (mut own_gpus, mut software_index) = (Vec::new(), BTreeMap::new());
+    for (rank, (mut info, host, software, report)) in introductions.into_iter().enumerate() {
+        info.software = *software_index.entry(software.clone()).or_insert(job.software.len());
+        job.software.extend((info.software == job.software.len()).then_some(software));
+        gpus.extend(report.visible.into_iter().map(|gpu| ((info.host, gpu.pci.address.clone()), (gpu, rank))));
+        let (address, uuid) = report.own.unzip();
+        own_gpus.push(address.map(|address| (info.host, address)));
         job.hosts.extend(host);
-        job.ranks.push(info);
+        job.ranks.push(RankInfo { gpu_uuid: uuid, ..info });
     }
-    ((group.rank == 0).then_some(job), neighbourhood)
+
+    let mut shares: Vec<Share> = job.ranks.iter().map(|_| Share { ranks_on_gpu: 1, ..Share::default() }).collect();
+    let mut indices = BTreeMap::new();
+    for ((host, address), (gpu, sampler)) in gpus {
+        shares[sampler].sampled_gpus.push((job.gpus.len(), address.clone()));
+        indices.insert((host, address), job.gpus.len());
+        job.gpus.push(Gpu { host, index: job.gpus_of(host).len(), ..gpu });
+    }
+    for (info, own) in job.ranks.iter_mut().zip(own_gpus) {
+        info.gpu = own.and_then(|own| indices.get(&own).copied());
+    }
+    for sharers in job.gpu_sharers() {
+        sharers.iter().for_each(|&rank| shares[rank].ranks_on_gpu = sharers.len());
+    }
+    for ranks in job.ranks_by_mask() {
+        ranks.iter().enumerate().for_each(|(turn, &rank)| shares[rank].turn = (turn, ranks.len()));
+    }
+    (job, shares)
 }

@@ -14,6 +14,9 @@ const ROUNDS_KEPT: usize = 64;
 pub struct Arrival {
     pub after_first: Nanos,
     pub was_last: bool,
+    /// For all ranks: from the first arrival to the last, and from then to the last departure, per call.
+    pub wait: Nanos,
+    pub transfer: Nanos,
 }
 
 #[derive(Default)]
@@ -31,6 +34,8 @@ impl RoundMedians {
 pub struct Ledger {
     times: RoundMedians,
     lateness: RoundMedians,
+    waits: RoundMedians,
+    transfers: RoundMedians,
     phases: BTreeMap<Phase, RoundMedians>,
     max: Nanos,
     samples: usize,
@@ -38,13 +43,21 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// Adds a round, and returns the case's wait and transfer so far.
+    pub fn split(&mut self, arrivals: &[Arrival]) -> (Nanos, Nanos) {
+        (
+            self.waits.add(arrivals.iter().map(|arrival| arrival.wait)),
+            self.transfers.add(arrivals.iter().map(|arrival| arrival.transfer)),
+        )
+    }
+
     pub fn record(&mut self, timings: &Timings, arrivals: &[Arrival]) -> RankSummary {
         self.max = timings.times().fold(self.max, Nanos::max);
         self.samples += arrivals.len();
         self.times_last += arrivals.iter().filter(|arrival| arrival.was_last).count();
         let mut phases: BTreeMap<Phase, Vec<Nanos>> = BTreeMap::new();
         for &(phase, time) in &timings.phases {
-            phases.entry(phase).or_default().push(timings.per_call(time));
+            phases.entry(phase).or_default().push(time);
         }
         RankSummary {
             median: self.times.add(timings.times()),

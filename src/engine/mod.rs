@@ -1,14 +1,21 @@
 //! A rank's life: join the job, then direct it (rank 0) or follow.
 
+mod arrange;
+mod choose;
 mod clock;
 mod director;
 mod expand;
+#[cfg_attr(not(feature = "cuda"), path = "no_gpus.rs")]
+mod gpus;
 mod introduce;
 mod ledger;
+mod meters;
 mod notes;
 mod outlet;
+mod pairs;
 mod schedule;
 mod step;
+mod survey;
 mod timing;
 mod toolbox;
 mod watchdog;
@@ -23,6 +30,7 @@ use crate::model::{Event, Kind};
 use crate::probe::Launched;
 use crate::wire::{Brief, Note};
 use director::Director;
+use gpus::Gpus;
 use outlet::Outlet;
 use watchdog::Watchdog;
 use worker::Worker;
@@ -33,6 +41,8 @@ pub struct Abandoned;
 pub fn run_rank(brief: &Brief) -> io::Result<Result<(), Abandoned>> {
     let launched = Launched::detect();
     let mut outlet = Outlet::take_stdout()?;
+    let variables = crate::probe::tuning_variables();
+    let mut gpus = Gpus::before_mpi(brief);
     let watchdog =
         Watchdog::start(Notes::new(launched.map_or(0, |launched| launched.rank), brief.direct), brief.hang_timeout);
     let group = Group::join();
@@ -54,13 +64,15 @@ pub fn run_rank(brief: &Brief) -> io::Result<Result<(), Abandoned>> {
     if group.rank > 0 && brief.direct {
         outlet.write(&notes);
     }
-    let (job, neighbourhood) = introduce::introduce(&group, notes.are_heard());
-    let mut worker = Worker::new(&group, &watchdog, &neighbourhood);
+    let (job, neighbourhood) = introduce::introduce(&group, &mut gpus, variables, notes.are_heard());
+    let mut worker = Worker::new(&group, &watchdog, neighbourhood, gpus);
+    let obstacles = group.gather(&worker.toolbox.obstacles());
     let outcome = match job {
-        Some(job) => Director::new(&mut worker, outlet, brief.stay).direct(job, brief.plan.clone()),
+        Some(job) => Director::new(&mut worker, outlet, job, obstacles, brief.stay).direct(brief.plan.clone()),
         None => worker.follow(),
     };
     if let Err(fault) = outcome {
+        worker.toolbox.gpus.transports(true);
         notes.send(&Note::Failed { rank: group.rank, error: fault.to_string() });
         // Tearing down a backend may wait for ranks that are stuck in the failed call.
         std::mem::forget(worker);

@@ -68,7 +68,7 @@ impl Pace {
             Some(asked) => usual_warmup.min(asked),
             None => usual_warmup,
         };
-        Shape { warmup_calls, samples, window }
+        Shape { warmup_calls, samples, window, wants_phases: !held }
     }
 
     pub fn record(&mut self, shape: Shape, samples: &[Nanos]) {

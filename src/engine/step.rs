@@ -2,14 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CaseId, Memory, Task};
+use super::pairs::Pairing;
+use crate::model::{Backend, CaseId, Task};
 use crate::units::Bytes;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
     /// Report the largest size that fits.
-    Survey(Memory),
-    Reserve(Memory, Bytes),
+    Survey(Backend),
+    Reserve(Backend, Bytes),
     /// One call, verified where there is a salt for its inputs.
     Try {
         task: Task,
@@ -25,6 +26,10 @@ pub enum Step {
         task: Task,
         shape: Shape,
     },
+    MeasurePairs {
+        task: Task,
+        pairing: Pairing,
+    },
     SynchroniseClocks,
     ReportUsage,
     Rest,
@@ -38,4 +43,6 @@ pub struct Shape {
     pub samples: u64,
     /// Calls in one sample: 1 when isolated.
     pub window: u64,
+    /// Whether the phases are worth an extra sample, where they need one.
+    pub wants_phases: bool,
 }

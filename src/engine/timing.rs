@@ -2,66 +2,84 @@
 
 use std::time::Instant;
 
+use super::clock::Clock;
+use super::ledger::Arrival;
 use super::step::Shape;
 use super::watchdog::Watchdog;
-use crate::backend::{Call, Collectives, Fault};
+use crate::backend::{Phases, Timed};
+use crate::fault::Fault;
 use crate::group::Group;
-use crate::model::Phase;
 use crate::units::Nanos;
+
+const MOST_PHASES: usize = 4;
 
 /// One rank's view of a batch.
 pub struct Timings {
-    pub window: u64,
+    window: u64,
     /// When each sample began and ended.
     pub spans: Vec<(Instant, Instant)>,
     /// Every sample's phases, one after another.
-    pub phases: Vec<(Phase, Nanos)>,
+    pub phases: Phases,
 }
 
 impl Timings {
     /// Each sample's time per call.
     pub fn times(&self) -> impl Iterator<Item = Nanos> {
-        self.spans.iter().map(|&(began, ended)| self.per_call((ended - began).into()))
+        self.spans.iter().map(|&(began, ended)| self.per_call((ended - began).as_nanos() as i64))
     }
 
-    pub fn per_call(&self, sample: Nanos) -> Nanos {
-        Nanos((sample.0 + self.window / 2) / self.window)
+    fn per_call(&self, nanos: i64) -> Nanos {
+        Nanos((nanos.max(0) as u64 + self.window / 2) / self.window)
+    }
+
+    /// Every rank calls this. Returns the slowest rank's time for each sample, and how this rank arrived at it.
+    pub fn compare(&self, group: &Group, clock: &Clock) -> (Vec<Nanos>, Vec<Arrival>) {
+        let moments = |(time, &(began, ended)): (Nanos, &(Instant, Instant))| {
+            [time.0 as i64, clock.shared(began), -clock.shared(began), clock.shared(ended)]
+        };
+        let own: Vec<[i64; 4]> = self.times().zip(&self.spans).map(moments).collect();
+        let compared = |(&[_, entry, ..], &[slowest, last_in, minus_first_in, last_out]): (&[i64; 4], &[i64; 4])| {
+            let after_first = Nanos((entry + minus_first_in) as u64);
+            let (wait, transfer) = (self.per_call(last_in + minus_first_in), self.per_call(last_out - last_in));
+            (
+                Nanos(slowest as u64),
+                Arrival { after_first, was_last: entry == last_in && after_first.0 > 0, wait, transfer },
+            )
+        };
+        own.iter().zip(group.largest(own.as_flattened()).as_chunks().0).map(compared).unzip()
     }
 }
 
 /// Every rank calls this with the same shape.
-pub fn time_batch(
-    group: &Group,
-    watchdog: &Watchdog,
-    backend: &mut dyn Collectives,
-    call: &Call,
-    shape: Shape,
-) -> Result<Timings, Fault> {
-    let samples = shape.samples as usize;
-    let mut timings = Timings { window: shape.window, spans: Vec::with_capacity(samples), phases: Vec::new() };
-    let mut sample = |window: u64, timings: &mut Timings| {
+pub fn time_batch(group: &Group, watchdog: &Watchdog, call: &mut dyn Timed, shape: Shape) -> Result<Timings, Fault> {
+    let (samples, phases_apart) = (shape.samples as usize, call.times_phases_apart());
+    let (mut spans, mut phases) = (Vec::with_capacity(samples), Vec::with_capacity(MOST_PHASES * samples));
+    let mut sample = |window: u64, with_phases: bool, phases: &mut Phases| -> Result<_, Fault> {
         watchdog.advance();
-        backend.arm(call)?;
         group.line_up();
         watchdog.advance();
+        call.arm(with_phases)?;
         let began = Instant::now();
-        backend.start(call)?;
+        call.start()?;
         for _ in 1..window {
             watchdog.advance();
-            backend.start(call)?;
+            call.start()?;
         }
-        backend.finish()?;
-        timings.spans.push((began, Instant::now()));
-        backend.take_phases(&mut timings.phases)
+        call.finish()?;
+        let ended = Instant::now();
+        call.take_phases(phases)?;
+        Ok((began, ended))
     };
     for _ in 0..shape.warmup_calls {
-        sample(1, &mut timings)?;
-        timings.spans.clear();
-        timings.phases.clear();
+        sample(1, false, &mut phases)?;
+        phases.clear();
     }
     for _ in 0..samples {
-        sample(shape.window, &mut timings)?;
+        spans.push(sample(shape.window, !phases_apart, &mut phases)?);
+    }
+    if phases_apart && shape.wants_phases {
+        sample(shape.window, true, &mut phases)?;
     }
     watchdog.advance();
-    Ok(timings)
+    Ok(Timings { window: shape.window, spans, phases })
 }

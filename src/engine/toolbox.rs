@@ -2,55 +2,90 @@
 
 use std::collections::BTreeMap;
 
+use super::gpus::Gpus;
 use super::introduce::Neighbourhood;
-use crate::backend::{Collectives, Completion, Fault, HostMemory, Mpi, Unsupported, Workspace};
+use crate::backend::{Completion, CpuDot, HostMemory, Mpi, Ring, Runner, Storage, Support, Workspace};
+use crate::fault::Fault;
 use crate::group::Group;
-use crate::model::{Backend, Memory, Task};
+use crate::model::{Backend, Memory, Task, in_host_order};
 use crate::probe::System;
-use crate::units::Bytes;
+use crate::units::{Bytes, GIB};
 
-/// A rank holds a send and a receive buffer, and the library may take as much again as either for scratch.
-const COPIES: u64 = 3;
+/// A backend, or the reason why this rank cannot have it.
+pub type Offer = Result<Box<dyn Runner>, Fault>;
 
 pub struct Toolbox {
     ranks: usize,
     ranks_on_host: usize,
-    backends: BTreeMap<Backend, Box<dyn Collectives>>,
+    ranks_on_gpu: usize,
+    backends: BTreeMap<Backend, Offer>,
     workspaces: BTreeMap<Memory, Workspace>,
+    reserved: BTreeMap<Backend, Bytes>,
+    pub gpus: Gpus,
 }
 
 impl Toolbox {
-    pub fn new(group: &Group, neighbourhood: &Neighbourhood) -> Self {
-        let mpi = |completion| Box::new(Mpi::new(group, completion)) as Box<dyn Collectives>;
+    pub fn new(group: &Group, neighbourhood: &Neighbourhood, gpus: Gpus) -> Self {
+        let on_host: [(Backend, Offer); 4] = [
+            (Backend::Mpi, Ok(Box::new(Mpi::new(group, Completion::Blocking, Memory::Host)))),
+            (Backend::MpiNonblocking, Ok(Box::new(Mpi::new(group, Completion::Nonblocking, Memory::Host)))),
+            (Backend::Ring, Ok(Box::new(Ring::new(group, in_host_order(&neighbourhood.host_of))))),
+            (Backend::Cpu, Ok(Box::new(CpuDot::new(group, neighbourhood.own_cores())))),
+        ];
+        let storages =
+            [(Memory::Host, Some(Box::<HostMemory>::default() as Box<dyn Storage>)), (Memory::Gpu, gpus.storage())];
+        let workspace =
+            |(memory, storage): (Memory, Option<_>)| Some((memory, Workspace::new(storage?, group.rank, group.size)));
         Self {
             ranks: group.size,
-            ranks_on_host: neighbourhood.ranks_beside(group.rank).len(),
-            backends: [
-                (Backend::Mpi, mpi(Completion::Blocking)),
-                (Backend::MpiNonblocking, mpi(Completion::Nonblocking)),
-            ]
-            .into(),
-            workspaces: [(Memory::Host, Workspace::new(Box::<HostMemory>::default(), group.rank, group.size))].into(),
+            ranks_on_host: neighbourhood.ranks_on_host,
+            ranks_on_gpu: neighbourhood.share.ranks_on_gpu,
+            backends: on_host.into_iter().chain(gpus.backends(group)).collect(),
+            workspaces: storages.into_iter().filter_map(workspace).collect(),
+            reserved: BTreeMap::new(),
+            gpus,
         }
     }
 
-    pub fn support(&self, task: &Task) -> Result<Option<&'static str>, Unsupported> {
-        self.backends[&task.backend].support(task, self.ranks)
+    /// The backends that this rank cannot run, and why.
+    pub fn obstacles(&self) -> Vec<(Backend, String)> {
+        self.backends.iter().filter_map(|(&backend, offer)| Some((backend, offer.as_ref().err()?.0.clone()))).collect()
     }
 
-    /// The largest size that this rank has room for.
-    pub fn room(&self, memory: Memory) -> Bytes {
-        let free = System::local().available_memory().map_or(u64::MAX, |free| free.0 / self.ranks_on_host as u64);
-        Bytes(free / COPIES).max(self.workspaces[&memory].capacity())
+    pub fn support(&self, task: &Task) -> Support {
+        self.backends[&task.backend].as_ref().expect("only usable backends are planned").support(task, self.ranks)
     }
 
-    pub fn reserve(&mut self, memory: Memory, size: Bytes) -> Result<(), Fault> {
-        self.workspaces.get_mut(&memory).expect("only usable memory is reserved").reserve(size)
+    /// The largest buffer that this rank has room for, and the memory that limits it.
+    pub fn room(&self, backend: Backend) -> (Bytes, Memory) {
+        // A backend holds two buffers, MPI may take a third for scratch, and several backends share the host.
+        let host_copies = match backend {
+            Backend::Nccl | Backend::MpiCuda | Backend::MpiCudaNonblocking => None,
+            Backend::Mpi | Backend::MpiNonblocking | Backend::Ring => Some(4),
+            Backend::HostTransfer | Backend::Cpu | Backend::Gpu | Backend::GpuHostSum => Some(8),
+        };
+        let on_host = host_copies.zip(System::local().available_memory());
+        let on_host = on_host.map(|(copies, free)| (Bytes(free.0 / self.ranks_on_host as u64 / copies), Memory::Host));
+        // Some is left for NCCL's own buffers. Ours are freed before larger ones are taken.
+        let on_gpu = self.gpus.free_memory().filter(|_| backend.memory() == Memory::Gpu).map(|free| {
+            let usable = (free.0 - (free.0 / 8).min(4 * GIB)) / self.ranks_on_gpu as u64;
+            (Bytes(usable / 2 + self.workspaces[&Memory::Gpu].capacity().0), Memory::Gpu)
+        });
+        let (room, limit) = on_host.into_iter().chain(on_gpu).min().unwrap_or((Bytes(u64::MAX), Memory::Host));
+        (room.max(self.reserved.get(&backend).copied().unwrap_or_default()), limit)
     }
 
-    pub fn tools(&mut self, backend: Backend) -> (&mut dyn Collectives, &mut Workspace) {
-        let tools = self.backends.get_mut(&backend).zip(self.workspaces.get_mut(&backend.memory()));
-        let (backend, workspace) = tools.expect("only usable backends are planned");
-        (backend.as_mut(), workspace)
+    pub fn reserve(&mut self, group: &Group, backend: Backend, size: Bytes) -> Result<(), Fault> {
+        let (runner, workspace) = self.tools(backend);
+        runner.reserve(group, workspace, size)?;
+        self.reserved.entry(backend).and_modify(|reserved| *reserved = size.max(*reserved)).or_insert(size);
+        Ok(())
+    }
+
+    pub fn tools(&mut self, backend: Backend) -> (&mut dyn Runner, &mut Workspace) {
+        let runner = self.backends.get_mut(&backend).and_then(|offer| offer.as_mut().ok());
+        let (runner, workspace) =
+            runner.zip(self.workspaces.get_mut(&backend.memory())).expect("only usable backends are planned");
+        (runner.as_mut(), workspace)
     }
 }

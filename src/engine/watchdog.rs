@@ -18,6 +18,7 @@ const GRACE: Duration = Duration::from_secs(6);
 pub struct Watchdog {
     position: Arc<AtomicU64>,
     joined: Arc<OnceLock<Notes>>,
+    last_words: Arc<OnceLock<String>>,
 }
 
 impl Watchdog {
@@ -31,6 +32,11 @@ impl Watchdog {
     pub fn joined(&self, notes: Notes) {
         self.joined.get_or_init(|| notes);
         self.advance();
+    }
+
+    /// An error to report in place of a stall, should one follow.
+    pub fn last_words(&self, error: String) {
+        self.last_words.get_or_init(|| error);
     }
 
     /// All ranks call this at the same points, so that the one that is behind shows.
@@ -60,6 +66,10 @@ impl Watchdog {
             stalled += TICK;
             if stalled >= timeout.saturating_add(GRACE) {
                 signal_hook::low_level::exit(4);
+            }
+            if let Some(error) = self.last_words.get().filter(|_| stalled >= timeout.min(GRACE) && !reported) {
+                notes.send(&Note::Failed { rank: notes.rank, error: error.clone() });
+                reported = true;
             }
             if stalled >= timeout && !reported {
                 let before = main_thread_ticks();

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use super::{Backend, Memory, Phase, Placement, Timing, Workload};
-use crate::collective::{Collective, DataType, Op};
+use crate::collective::{Collective, DataType, Op, dot};
 use crate::stats::{Histogram, Thinned, median, median_interval};
 use crate::text::joined;
 use crate::units::{Bandwidth, Bytes, Nanos, Rank};
@@ -23,6 +23,7 @@ pub struct Task {
     pub placement: Option<Placement>,
     pub timing: Timing,
     pub bytes: Bytes,
+    pub input_buffers: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -52,6 +53,9 @@ pub struct Case {
     pub interval_ns: Option<(Nanos, Nanos)>,
     pub min_ns: Option<Nanos>,
     pub p99_ns: Option<Nanos>,
+    /// Medians of each sample's two parts: from the first rank's arrival to the last one's, and from then until all are done.
+    pub wait_ns: Option<Nanos>,
+    pub transfer_ns: Option<Nanos>,
     pub rounds: Thinned<Round>,
     pub histogram: Histogram,
     pub per_rank: RankTimes,
@@ -118,6 +122,8 @@ pub struct Batch {
     pub at: Nanos,
     /// The slowest rank's time for each sample.
     pub samples: Vec<Nanos>,
+    /// The case's wait and transfer so far.
+    pub split: Option<(Nanos, Nanos)>,
     pub per_rank: RankTimes,
 }
 
@@ -126,6 +132,18 @@ pub struct Batch {
 pub struct Skipped {
     pub what: String,
     pub reason: String,
+}
+
+impl Task {
+    /// The size of each of the two buffers that the busiest rank needs.
+    pub fn buffer_bytes(&self, ranks: usize) -> Bytes {
+        match (self.workload, self.dtype) {
+            (Workload::Dot, Some(dtype)) => {
+                Bytes(dot::share(dot::pairs(self.bytes, dtype), 0, ranks) * dtype.width() as u64)
+            }
+            _ => self.bytes,
+        }
+    }
 }
 
 impl RankTimes {
@@ -141,6 +159,10 @@ impl RankTimes {
             last_percent: ranks.iter().map(|rank| rank.last_percent).collect(),
             phases: ranks.iter().take(1).flat_map(|first| &first.phases).filter_map(phase_times).collect(),
         }
+    }
+
+    pub fn phase(&self, phase: Phase) -> Option<&[Nanos]> {
+        self.phases.iter().find(|times| times.phase == phase).map(|times| times.time_ns.as_slice())
     }
 
     pub fn fits(&self, ranks: usize) -> bool {
@@ -171,6 +193,8 @@ impl Case {
             interval_ns: None,
             min_ns: None,
             p99_ns: None,
+            wait_ns: None,
+            transfer_ns: None,
             rounds: Thinned::default(),
             histogram: Histogram::default(),
             per_rank: RankTimes::default(),
@@ -188,6 +212,7 @@ impl Case {
         self.min_ns = batch.samples.iter().copied().chain(self.min_ns).min();
         // The histogram rounds, which must not put p99 below the exact median.
         self.p99_ns = self.histogram.percentile(99).max(self.time_ns);
+        (self.wait_ns, self.transfer_ns) = batch.split.unzip();
         self.per_rank = batch.per_rank;
     }
 
@@ -210,6 +235,18 @@ impl Case {
 
     pub fn busbw(&self) -> Option<Bandwidth> {
         self.busbw_at(self.time_ns?)
+    }
+
+    /// The time split into waiting for the last rank to arrive and the transfer that follows.
+    pub fn split(&self) -> Option<(Nanos, Nanos)> {
+        self.wait_ns.zip(self.transfer_ns)
+    }
+
+    /// The rate at which one rank's `dot` kernel read its share of both vectors.
+    pub fn kernel_rate(&self, rank: Rank) -> Option<Bandwidth> {
+        let dtype = self.dtype?;
+        let bytes = dot::share(dot::pairs(self.bytes, dtype), rank, self.ranks) * 2 * dtype.width() as u64;
+        Bandwidth::of(Bytes(bytes), *self.per_rank.phase(Phase::Kernel)?.get(rank)?)
     }
 
     /// Half the interval's width, as a share of the median.
@@ -254,6 +291,7 @@ impl Task {
             placement: Some(Placement::OutOfPlace),
             timing: Timing::Isolated,
             bytes: Bytes(bytes),
+            input_buffers: 1,
         }
     }
 }
@@ -266,7 +304,8 @@ mod tests {
     fn rounds_are_the_units_of_the_median_and_its_interval() {
         let mut case = Case::new(&Task::example(4000), 1, 4);
         for (time, count) in [(1000, 1), (1010, 1), (990, 1), (1000, 1), (1000, 1), (5000, 100)] {
-            let batch = Batch { at: Nanos(0), samples: vec![Nanos(time); count], per_rank: RankTimes::default() };
+            let batch =
+                Batch { at: Nanos(0), samples: vec![Nanos(time); count], split: None, per_rank: RankTimes::default() };
             case.record(batch, 0);
         }
         assert_eq!(case.time_ns, Some(Nanos(1000)));

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Case, Finding, Job, Mismatch, Plan, Skipped, Usage};
+use super::{Batch, Case, Finding, Job, LinkMatrix, LinkUpdate, Mismatch, Plan, Skipped, Transport, Usage};
 use crate::units::Nanos;
 
 /// A case's position among all those that the job has planned.
@@ -32,6 +32,16 @@ pub enum Event {
         batch: Batch,
     },
     Settled(CaseId),
+    /// The link matrices of the plan just announced.
+    LinksPlanned(Vec<LinkMatrix>),
+    /// Sent before each step of the matrix with this run and backend, as `Began` is for a case.
+    LinksBegan {
+        run: u32,
+        backend: String,
+    },
+    Links(LinkUpdate),
+    WrongTransfer(Vec<Mismatch>),
+    Transports(Vec<Transport>),
     Activity(Activity),
     Held(Option<CaseId>),
     HeldRound {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Gpu, Nic};
 use crate::text::{abridged, joined, numbered};
 use crate::units::{Bytes, Rank};
 
@@ -13,6 +14,8 @@ pub struct Job {
     pub hosts: Vec<Host>,
     /// Indexed by rank.
     pub ranks: Vec<RankInfo>,
+    /// Every GPU that any rank can see, in order of host and PCI address.
+    pub gpus: Vec<Gpu>,
     /// Each distinct set of versions and settings; a healthy job has one.
     pub software: Vec<Software>,
 }
@@ -26,6 +29,11 @@ pub struct Host {
     pub memory_bytes: Option<Bytes>,
     /// The cores' worth of time that the first rank's cgroup may use.
     pub cpu_quota_cores: Option<f64>,
+    /// The size of `/dev/shm`.
+    pub shared_memory_bytes: Option<Bytes>,
+    /// The first rank's memlock limit; null where there is none.
+    pub locked_memory_limit_bytes: Option<Bytes>,
+    pub nics: Vec<Nic>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,20 +52,30 @@ pub struct RankInfo {
     /// The logical CPUs in its affinity mask.
     pub cores: Vec<usize>,
     pub numa_nodes: Vec<usize>,
+    /// An index into `gpus`.
+    pub gpu: Option<usize>,
+    /// Tells apart the MIG instances of one GPU.
+    pub gpu_uuid: Option<String>,
     /// Whether its watchdog's reports can reach the profile, so that silence from it means something.
     pub watched: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Software {
     pub mpi: Option<String>,
+    pub nccl: Option<String>,
+    pub gpu_driver: Option<String>,
     /// Tuning variables only, never the whole environment.
     pub variables: BTreeMap<String, String>,
 }
 
 impl Software {
     pub fn versions(&self) -> String {
-        joined(&self.mpi, ", ")
+        let named = |name: &str, version: &Option<String>| version.as_ref().map(|version| format!("{name} {version}"));
+        joined(
+            [self.mpi.clone(), named("NCCL", &self.nccl), named("driver", &self.gpu_driver)].into_iter().flatten(),
+            ", ",
+        )
     }
 }
 
@@ -89,6 +107,54 @@ impl Job {
     }
 
     pub fn is_consistent(&self) -> bool {
-        self.ranks.iter().all(|rank| rank.host < self.hosts.len() && rank.software < self.software.len())
+        let is_known = |rank: &RankInfo| {
+            rank.host < self.hosts.len()
+                && rank.software < self.software.len()
+                && rank.gpu.is_none_or(|gpu| gpu < self.gpus.len())
+        };
+        self.ranks.iter().all(is_known)
+            && self.gpus.iter().all(|gpu| gpu.host < self.hosts.len())
+            && self.gpus.is_sorted_by_key(|gpu| gpu.host)
     }
+
+    /// The indices of one host's GPUs.
+    pub fn gpus_of(&self, host: usize) -> std::ops::Range<usize> {
+        self.gpus.partition_point(|gpu| gpu.host < host)..self.gpus.partition_point(|gpu| gpu.host <= host)
+    }
+
+    /// `GPU 3 of node7`.
+    pub fn gpu_name(&self, gpu: usize) -> String {
+        format!("GPU {} of {}", self.gpus[gpu].index, self.hosts[self.gpus[gpu].host].name)
+    }
+
+    pub fn ranks_in_host_order(&self) -> Vec<Rank> {
+        in_host_order(&self.ranks.iter().map(|rank| rank.host).collect::<Vec<_>>())
+    }
+
+    /// Each set of ranks that have the same cores of one host.
+    pub fn ranks_by_mask(&self) -> Vec<Vec<Rank>> {
+        let mut users: BTreeMap<(usize, &[usize]), Vec<Rank>> = BTreeMap::new();
+        for (rank, info) in self.ranks.iter().enumerate() {
+            users.entry((info.host, &info.cores)).or_default().push(rank);
+        }
+        users.into_values().collect()
+    }
+
+    /// Each set of ranks that share one GPU.
+    pub fn gpu_sharers(&self) -> Vec<Vec<Rank>> {
+        let mut users: BTreeMap<&str, Vec<Rank>> = BTreeMap::new();
+        for (rank, info) in self.ranks.iter().enumerate() {
+            info.gpu_uuid.iter().for_each(|uuid| users.entry(uuid).or_default().push(rank));
+        }
+        let mut sharers: Vec<Vec<Rank>> = users.into_values().filter(|ranks| ranks.len() > 1).collect();
+        sharers.sort();
+        sharers
+    }
+}
+
+/// The ranks with each host's together, so that a ring through them leaves each host once.
+pub fn in_host_order(host_of: &[usize]) -> Vec<Rank> {
+    let mut ranks: Vec<Rank> = (0..host_of.len()).collect();
+    ranks.sort_by_key(|&rank| host_of[rank]);
+    ranks
 }

@@ -15,6 +15,10 @@ use crate::text::parse_name;
 #[schemars(with = "String")]
 pub enum Workload {
     Collective(Collective),
+    /// A dot product split over the ranks: the probe of their compute and memory.
+    Dot,
+    /// Latency and bandwidth between every pair of ranks.
+    Links,
 }
 
 #[derive(
@@ -25,6 +29,17 @@ pub enum Workload {
 pub enum Backend {
     Mpi,
     MpiNonblocking,
+    Ring,
+    Nccl,
+    MpiCuda,
+    MpiCudaNonblocking,
+    HostTransfer,
+    /// `dot` on the rank's cores.
+    Cpu,
+    /// `dot` on the GPU, with the sum finished there.
+    Gpu,
+    /// `dot` on the GPU, with its blocks' sums added on the host.
+    GpuHostSum,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Serialize, Deserialize, JsonSchema)]
@@ -67,8 +82,15 @@ pub enum Phase {
     Mpi,
     /// From host memory to the GPU.
     CopyIn,
+    Kernel,
+    Reduce,
     /// The whole call by CUDA events.
     Device,
+    /// The first transfer from the rank's left neighbour in the ring, which waits for no other hop.
+    Hop,
+    /// The mean over the ring's rounds.
+    Round,
+    SlowestRound,
 }
 
 impl Workload {
@@ -79,6 +101,7 @@ impl Workload {
     pub fn collective(self) -> Option<Collective> {
         match self {
             Self::Collective(collective) => Some(collective),
+            Self::Dot | Self::Links => None,
         }
     }
 }
@@ -86,8 +109,13 @@ impl Workload {
 impl Backend {
     pub fn memory(self) -> Memory {
         match self {
-            Self::Mpi | Self::MpiNonblocking => Memory::Host,
+            Self::Mpi | Self::MpiNonblocking | Self::Ring | Self::Cpu => Memory::Host,
+            _ => Memory::Gpu,
         }
+    }
+
+    pub fn computes_dot(self) -> bool {
+        matches!(self, Self::Cpu | Self::Gpu | Self::GpuHostSum)
     }
 }
 
@@ -113,6 +141,8 @@ impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Collective(collective) => collective.fmt(f),
+            Self::Dot => f.pad("dot"),
+            Self::Links => f.pad("links"),
         }
     }
 }
@@ -121,7 +151,7 @@ impl FromStr for Workload {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let known = Self::collectives();
+        let known = [Self::collectives(), vec![Self::Dot, Self::Links]].concat();
         parse_name("workload", text, &known, &[("bcast", Self::Collective(Collective::Broadcast))])
     }
 }

@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Memory, Placement, Timing, Workload};
+use super::{Backend, Placement, Timing, Workload};
 use crate::collective::{DataType, Op};
-use crate::units::{Bytes, GIB, MIB, Nanos, Rank};
+use crate::units::{Bytes, Nanos, Rank};
 
 const MOST_SIZES: usize = 4096;
 
@@ -20,6 +20,9 @@ pub struct Plan {
     pub roots: Roots,
     pub placements: Vec<Placement>,
     pub timings: Vec<Timing>,
+    /// The separate inputs that each rank gives the ring's all-gather.
+    pub input_buffers: u32,
+    pub links_budget_ns: Nanos,
     /// Timed calls per case; null lets the count adapt.
     pub calls: Option<u64>,
     pub warmup_calls: Option<u64>,
@@ -30,7 +33,7 @@ pub struct Plan {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Sizes {
     pub first_bytes: Bytes,
-    /// Null is 64 MiB in host memory and 1 GiB in GPU memory.
+    /// Null is 64 MiB in host memory, 1 GiB in GPU memory, and 2^28 pairs for `dot`.
     pub last_bytes: Option<Bytes>,
     pub factor: u64,
     /// Where given, sizes grow by this step instead of by the factor.
@@ -60,16 +63,17 @@ impl Sizes {
         }
         match self.step_bytes {
             Some(Bytes(0)) => Err("the step (-i) must be at least 1 byte".into()),
+            Some(_) if self.last_bytes.is_none() => Err("even steps (-i) need a last size (-e)".into()),
             None if self.factor < 2 => Err("the factor (-f) must be at least 2; for even steps use -i".into()),
-            _ if self.each(Memory::Host).nth(MOST_SIZES).is_some() => {
+            _ if self.each(Bytes(0)).nth(MOST_SIZES).is_some() => {
                 Err(format!("that is more than {MOST_SIZES} sizes: raise the step (-i) or narrow the range"))
             }
             _ => Ok(()),
         }
     }
 
-    pub fn each(&self, memory: Memory) -> impl Iterator<Item = Bytes> {
-        let usual_last = Bytes(if memory == Memory::Gpu { GIB } else { 64 * MIB });
+    /// `usual_last` ends a sweep for which no last size was named.
+    pub fn each(&self, usual_last: Bytes) -> impl Iterator<Item = Bytes> {
         let last = self.last_bytes.unwrap_or(usual_last.max(self.first_bytes));
         let next = move |size: &u64| match self.step_bytes {
             Some(step) => size.checked_add(step.0),
@@ -91,6 +95,8 @@ impl Plan {
             roots: Roots::One(0),
             placements: vec![Placement::OutOfPlace],
             timings: vec![Timing::Isolated],
+            input_buffers: 1,
+            links_budget_ns: Nanos::from_millis(1000),
             calls: None,
             warmup_calls: None,
             verify: true,
@@ -109,7 +115,7 @@ mod tests {
 
     #[test]
     fn sweeps_end() {
-        let list = |sizes: Sizes| sizes.each(Memory::Host).map(|size| size.0).collect::<Vec<_>>();
+        let list = |sizes: Sizes| sizes.each(Bytes(0)).map(|size| size.0).collect::<Vec<_>>();
         assert_eq!(list(sizes(0, 20, 4, None)), [0, 1, 4, 16]);
         assert_eq!(list(sizes(8, 30, 2, Some(10))), [8, 18, 28]);
         assert_eq!(list(sizes(1 << 62, u64::MAX, 2, None)), [1 << 62, 1 << 63]);

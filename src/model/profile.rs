@@ -1,19 +1,23 @@
 //! The one model behind a live run, a saved file and every screen.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::telemetry::Telemetry;
-use super::{Activity, Batch, Case, CaseId, Check, Event, Finding, Job, Kind, Mismatch, Plan, Severity, Skipped};
+use super::{
+    Activity, Batch, Case, CaseId, Check, Event, Finding, Job, Kind, LinkMatrix, Mismatch, Plan, Severity, Skipped,
+    Transport,
+};
 use crate::text::printable;
 use crate::units::{Nanos, Rank};
 
 pub const FORMAT_VERSION: u32 = 1;
 const LOG_LINES_KEPT: usize = 2000;
 const LOG_LINE_CHARS: usize = 500;
+const MOST_TRANSPORTS: usize = 200_000;
 const HELD_ROUNDS_KEPT: usize = 600;
 
 /// A collscope profile. Bytes and nanoseconds are integers, and a missing reading is null.
@@ -33,6 +37,8 @@ pub struct Profile {
     pub activity: Activity,
     /// The index of the case being measured.
     pub current_case: Option<CaseId>,
+    /// The index of the link matrix being measured.
+    pub current_links: Option<usize>,
     pub launches: u32,
     /// The latest plan.
     pub plan: Option<Plan>,
@@ -43,6 +49,8 @@ pub struct Profile {
     pub findings: Vec<Finding>,
     pub skipped: Vec<Skipped>,
     pub cases: Vec<Arc<Case>>,
+    pub links: Vec<Arc<LinkMatrix>>,
+    pub transports: Arc<BTreeSet<Transport>>,
     pub held_case: Option<CaseId>,
     /// The latest rounds of the held case, as (time on the timeline, median).
     pub held_rounds_ns: VecDeque<(Nanos, Nanos)>,
@@ -81,13 +89,32 @@ impl Profile {
                 self.launch_start = self.elapsed_ns;
             }
             Event::Planned { plan, first, cases, skipped } => self.add_cases(*plan, first, cases, skipped),
-            Event::Began(case) => self.current_case = Some(case).filter(|&case| case < self.cases.len()),
+            Event::Began(case) => (self.current_case, self.current_links) = (Some(case), None),
+            Event::LinksPlanned(matrices) => {
+                // A later launch measures the links afresh.
+                self.links.retain(|old| matrices.iter().all(|new| new.run != old.run));
+                self.links.extend(matrices.into_iter().map(Arc::new));
+            }
+            Event::LinksBegan { run, backend } => {
+                self.current_links =
+                    self.links.iter().position(|matrix| matrix.run == run && matrix.backend == backend);
+                self.current_case = None;
+            }
+            Event::Links(update) => {
+                if let Some(matrix) = self.current_links.and_then(|index| self.links.get_mut(index)) {
+                    Arc::make_mut(matrix).apply(update);
+                }
+            }
+            Event::WrongTransfer(mismatches) => {
+                self.record_wrong_results(&self.doing().unwrap_or_default(), &mismatches);
+            }
+            Event::Transports(transports) => transports.into_iter().for_each(|transport| self.add_transport(transport)),
             Event::Verified { case, mismatches } => self.record_check(case, &mismatches),
             Event::Measured { case, batch } => self.record_batch(case, batch),
             Event::Settled(case) => self.update_case(case, |case| case.settled = true),
             Event::Activity(activity) => {
                 if activity == Activity::Idle {
-                    self.current_case = None;
+                    (self.current_case, self.current_links) = (None, None);
                 }
                 self.activity = activity;
             }
@@ -104,8 +131,11 @@ impl Profile {
             }
             Event::Usage(mut usage) => {
                 usage.at = self.on_timeline(usage.at);
-                Arc::make_mut(&mut self.telemetry)
-                    .record(usage, matches!(self.activity, Activity::Sweeping | Activity::Holding));
+                Arc::make_mut(&mut self.telemetry).record(
+                    usage,
+                    matches!(self.activity, Activity::Sweeping | Activity::Holding),
+                    self.current_case,
+                );
             }
             Event::ClockError(error) => self.clock_error_ns = self.clock_error_ns.max(Some(error)),
             Event::Found(finding) if !self.findings.contains(&finding) => self.findings.push(finding),
@@ -115,6 +145,9 @@ impl Profile {
 
     pub fn log_line(&mut self, line: &str) {
         self.log_lines += 1;
+        if let Some(transport) = Transport::from_nccl_line(line) {
+            self.add_transport(transport);
+        }
         let log = Arc::make_mut(&mut self.log);
         if log.len() == LOG_LINES_KEPT {
             log.pop_front();
@@ -126,13 +159,42 @@ impl Profile {
         self.cases.get(self.current_case?).map(Arc::as_ref)
     }
 
+    /// The case or the links being measured, in words.
+    pub fn doing(&self) -> Option<String> {
+        let links = || Some(format!("links on {}", self.links.get(self.current_links?)?.backend));
+        self.current().map(Case::label).or_else(links)
+    }
+
+    pub fn add_transport(&mut self, transport: Transport) {
+        if self.transports.len() < MOST_TRANSPORTS && !self.transports.contains(&transport) {
+            Arc::make_mut(&mut self.transports).insert(transport);
+        }
+    }
+
+    /// Whether nothing has been planned.
+    pub fn is_empty(&self) -> bool {
+        self.cases.is_empty() && self.links.is_empty()
+    }
+
+    /// The number of the latest sweep.
+    pub fn latest_run(&self) -> u32 {
+        self.cases.iter().map(|case| case.run).chain(self.links.iter().map(|matrix| matrix.run)).max().unwrap_or(1)
+    }
+
+    /// The verdict on each case and link matrix.
+    pub fn checks(&self) -> impl Iterator<Item = Check> {
+        self.cases.iter().map(|case| case.check).chain(self.links.iter().map(|matrix| matrix.check))
+    }
+
     pub fn has_wrong_results(&self) -> bool {
-        self.cases.iter().any(|case| case.check == Check::Failed)
+        self.checks().any(|check| check == Check::Failed)
     }
 
     /// Whether every index and array length is one that the rest of the program can rely on.
     pub fn is_consistent(&self) -> bool {
-        self.job.is_consistent() && self.cases.iter().all(|case| case.ranks > 0 && case.per_rank.fits(case.ranks))
+        self.job.is_consistent()
+            && self.links.iter().all(|matrix| matrix.fits(self.job.ranks.len()))
+            && self.cases.iter().all(|case| case.ranks > 0 && case.per_rank.fits(case.ranks))
     }
 
     fn add_cases(&mut self, plan: Plan, first: CaseId, cases: Vec<Case>, skipped: Vec<Skipped>) {
@@ -171,11 +233,16 @@ impl Profile {
 
     fn record_check(&mut self, id: CaseId, mismatches: &[Mismatch]) {
         self.update_case(id, |case| case.check = if mismatches.is_empty() { Check::Passed } else { Check::Failed });
-        let (Some(first), Some(case)) = (mismatches.first(), self.cases.get(id)) else { return };
+        if let Some(case) = self.cases.get(id) {
+            self.record_wrong_results(&case.label(), mismatches);
+        }
+    }
+
+    fn record_wrong_results(&mut self, label: &str, mismatches: &[Mismatch]) {
+        let Some(first) = mismatches.first() else { return };
         let ranks: Vec<Rank> = mismatches.iter().map(|mismatch| mismatch.rank).collect();
         let whose = if ranks.len() > 1 { format!("on rank {}, ", first.rank) } else { String::new() };
-        let message =
-            format!("{} gave a wrong result on {}: {whose}{}", case.label(), self.job.locate(&ranks), first.detail);
+        let message = format!("{label} gave a wrong result on {}: {whose}{}", self.job.locate(&ranks), first.detail);
         let advice = "Trust no timing from this setup. Rerun the case with another backend or transport to tell \
                       the library from the hardware, and check the named hosts' memory and link error counters.";
         self.findings.push(Finding::new(Kind::WrongResults, Severity::Error, message, advice).on(&self.job, &ranks));

@@ -1,15 +1,85 @@
-//! Readings taken beside the timings.
+//! Readings taken beside the timings. Any of them may be missing.
+
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::units::Nanos;
+use super::CaseId;
+use crate::stats::Thinned;
+use crate::units::{Bytes, Nanos};
+
+/// History is thinned to about this many readings over all GPUs, within the bounds below.
+const READINGS_KEPT: usize = 16_384;
+const LOOKS_KEPT: (usize, usize) = (4, 240);
+/// From this utilisation up a GPU counts as under load, where its PCIe link should be at full speed.
+const LOADED_PERCENT: u32 = 20;
+
+/// NVML's clock-event reasons that mean lost speed. Idling and clocks set on purpose are left out.
+const THROTTLES: [(u64, &str); 5] = [
+    (0x04, "power cap"),
+    (0x08, "hardware slowdown"),
+    (0x20, "heat"),
+    (0x40, "hardware heat limit"),
+    (0x80, "power brake"),
+];
 
 /// One look at every rank.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Usage {
     pub at: Nanos,
     pub cpu_percent: Vec<u16>,
+    /// Indexed like the job's GPUs.
+    pub gpus: Vec<Option<GpuReading>>,
+    pub nics: Vec<Vec<NicTraffic>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GpuReading {
+    /// The share of time in which any kernel ran. A kernel that waits for a peer counts.
+    pub utilisation_percent: Option<u32>,
+    pub memory_used_bytes: Option<Bytes>,
+    pub power_milliwatts: Option<u32>,
+    pub temperature_celsius: Option<u32>,
+    pub sm_clock_mhz: Option<u32>,
+    pub memory_clock_mhz: Option<u32>,
+    /// NVML's bit mask: every reason seen since the last look.
+    pub clock_event_reasons: Option<u64>,
+    pub pcie_generation: Option<u32>,
+    pub pcie_width: Option<u32>,
+    /// Sent, received.
+    pub pcie_bytes_per_second: Option<(u64, u64)>,
+    pub nvlink_bytes_per_second: Option<(u64, u64)>,
+}
+
+/// What a port's counters have gained since the run began, from any program.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NicTraffic {
+    pub sent_bytes: Option<Bytes>,
+    pub received_bytes: Option<Bytes>,
+    pub errors: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Look {
+    pub at_ns: Nanos,
+    /// The case that was running; null while the ranks rested or measured links.
+    pub case: Option<CaseId>,
+    pub gpus: Vec<Option<GpuReading>>,
+}
+
+/// One GPU over all the looks at which the ranks were measuring, thinned or not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GpuSummary {
+    pub looks: u64,
+    pub throttled_looks: u64,
+    pub clock_event_reasons: u64,
+    /// A case during which it was throttled, and its lowest clock while it was.
+    pub throttled_case: Option<CaseId>,
+    pub throttled_clock_mhz: Option<u32>,
+    /// The best that the link reached under load.
+    pub pcie_generation: Option<u32>,
+    pub pcie_width: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,14 +88,61 @@ pub struct Telemetry {
     pub cpu_percent: Vec<u16>,
     /// The same, from the last look at which the ranks were measuring.
     pub busy_cpu_percent: Vec<u16>,
+    pub latest: Option<Arc<Look>>,
+    pub history: Thinned<Arc<Look>>,
+    pub gpus: Vec<GpuSummary>,
+    /// Indexed by host, then like that host's ports.
+    pub nics: Vec<Vec<NicTraffic>>,
+}
+
+pub fn throttle_names(reasons: u64) -> Vec<&'static str> {
+    THROTTLES.iter().filter(|(bit, _)| reasons & bit != 0).map(|(_, name)| *name).collect()
+}
+
+impl GpuSummary {
+    fn add(&mut self, reading: &GpuReading, case: Option<CaseId>) {
+        self.looks += 1;
+        if let Some(reasons) = reading.clock_event_reasons.filter(|&reasons| !throttle_names(reasons).is_empty()) {
+            self.throttled_looks += 1;
+            self.clock_event_reasons |= reasons;
+            self.throttled_case = self.throttled_case.or(case);
+            self.throttled_clock_mhz = self.throttled_clock_mhz.into_iter().chain(reading.sm_clock_mhz).min();
+        }
+        if reading.utilisation_percent >= Some(LOADED_PERCENT) {
+            self.pcie_generation = self.pcie_generation.max(reading.pcie_generation);
+            self.pcie_width = self.pcie_width.max(reading.pcie_width);
+        }
+    }
 }
 
 impl Telemetry {
     /// `busy` is whether the ranks were measuring, rather than resting, since the last look.
-    pub fn record(&mut self, usage: Usage, busy: bool) {
+    pub fn record(&mut self, usage: Usage, busy: bool, case: Option<CaseId>) {
         if busy {
             self.busy_cpu_percent.clone_from(&usage.cpu_percent);
+            self.gpus.resize(usage.gpus.len(), GpuSummary::default());
+            for (summary, reading) in self.gpus.iter_mut().zip(&usage.gpus) {
+                reading.iter().for_each(|reading| summary.add(reading, case));
+            }
         }
-        self.cpu_percent = usage.cpu_percent;
+        (self.cpu_percent, self.nics) = (usage.cpu_percent, usage.nics);
+        if usage.gpus.iter().any(Option::is_some) {
+            let capacity = (READINGS_KEPT / usage.gpus.len()).clamp(LOOKS_KEPT.0, LOOKS_KEPT.1);
+            let look = Arc::new(Look { at_ns: usage.at, case: case.filter(|_| busy), gpus: usage.gpus });
+            // A long rest must not thin the measuring out of the history.
+            if busy {
+                self.history.push(look.clone(), capacity);
+            }
+            self.latest = Some(look);
+        }
+    }
+
+    /// One GPU's kept readings, oldest first.
+    pub fn readings(&self, gpu: usize) -> impl DoubleEndedIterator<Item = (&Look, &GpuReading)> {
+        self.history.kept().iter().filter_map(move |look| Some((look.as_ref(), look.gpus.get(gpu)?.as_ref()?)))
+    }
+
+    pub fn latest_reading(&self, gpu: usize) -> Option<&GpuReading> {
+        self.latest.as_ref()?.gpus.get(gpu)?.as_ref()
     }
 }

@@ -32,6 +32,20 @@ impl Launched {
         Self::from_variables(|name| std::env::var(name).ok()?.parse().ok())
     }
 
+    /// The rank's number among those on its host, where the launcher says.
+    pub fn local_rank() -> Option<usize> {
+        [
+            "OMPI_COMM_WORLD_LOCAL_RANK",
+            "MV2_COMM_WORLD_LOCAL_RANK",
+            "MPI_LOCALRANKID",
+            "PALS_LOCAL_RANKID",
+            "FLUX_TASK_LOCAL_ID",
+            "SLURM_LOCALID",
+        ]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok()?.parse().ok())
+    }
+
     fn from_variables(number: impl Fn(&str) -> Option<usize>) -> Option<Self> {
         let complete = CONVENTIONS.iter().find_map(|known| {
             Some(Self { launcher: known.launcher, rank: number(known.rank)?, size: Some(number(known.size)?) })

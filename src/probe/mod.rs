@@ -2,6 +2,8 @@
 
 mod cgroup;
 mod launch;
+mod nics;
+mod pci;
 mod process;
 mod system;
 

@@ -40,6 +40,11 @@ impl System {
             numa_nodes: self.numa_nodes(),
             memory_bytes: self.meminfo("MemTotal"),
             cpu_quota_cores: self.cpu_quota(),
+            shared_memory_bytes: rustix::fs::statvfs("/dev/shm").ok().map(|shm| Bytes(shm.f_blocks * shm.f_frsize)),
+            locked_memory_limit_bytes: rustix::process::getrlimit(rustix::process::Resource::Memlock)
+                .current
+                .map(Bytes),
+            nics: self.nics(),
         }
     }
 
@@ -83,6 +88,11 @@ impl System {
         let value =
             |line: &str| Some(line.strip_prefix(key)?.strip_prefix(is_gap)?.trim_start_matches(is_gap).to_owned());
         self.text(path)?.lines().find_map(value)
+    }
+
+    /// Where a link in sysfs leads.
+    pub(super) fn resolve(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
+        fs::canonicalize(self.root.join(path)).ok()
     }
 
     pub(super) fn entries(&self, folder: impl AsRef<Path>) -> Vec<String> {

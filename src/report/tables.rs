@@ -1,6 +1,8 @@
 //! The tables and facts that reports for people share, as plain cells.
 
-use crate::analysis::{Panel, Source, Status, Study};
+use std::collections::BTreeSet;
+
+use crate::analysis::{LinkMap, Panel, Source, Status, Study};
 use crate::model::Case;
 use crate::text::{abridged, joined, printable};
 
@@ -46,13 +48,50 @@ pub fn headlines(study: &Study) -> Table {
                 series.label.clone(),
                 cell(series.peak().map(|(rate, _)| format!("{rate} {}", series.rate_metric()))),
                 cell(series.peak().map(|(_, size)| size)),
+                cell(study.ceiling(series).map(|ceiling| ceiling.rate)),
                 cell(series.half_peak()),
                 cell(series.latency().map(|(time, _)| time)),
                 cell(series.latency().map(|(_, size)| size)),
             ]);
         }
     }
-    Table { header: vec!["workload", "backend", "peak", "at", "half peak", "latency", "at"], word_columns: 2, rows }
+    Table {
+        header: vec!["workload", "backend", "peak", "at", "ceiling", "half peak", "latency", "at"],
+        word_columns: 2,
+        rows,
+    }
+}
+
+/// What the ceilings in the headline figures rest on.
+pub fn ceilings(study: &Study) -> BTreeSet<String> {
+    let ceilings = study.panels.iter().flat_map(|panel| &panel.series).filter_map(|series| study.ceiling(series));
+    ceilings.map(|ceiling| printable(&format!("The ceiling of {} is {}.", ceiling.rate, ceiling.basis))).collect()
+}
+
+pub fn links(study: &Study) -> Table {
+    let job = &study.subject().job;
+    let mut rows = Vec::new();
+    for LinkMap { matrix, classes, .. } in &study.link_maps {
+        rows.extend(classes.iter().map(|class| {
+            let slowest = format!("{} to {}", job.locate(&[class.slowest.from]), job.locate(&[class.slowest.to]));
+            let figures = [
+                class.links.to_string(),
+                class.latency.to_string(),
+                class.median.to_string(),
+                matrix.bandwidth(class.slowest.time()).to_string(),
+            ];
+            [printable(&matrix.backend), class.class.to_string()]
+                .into_iter()
+                .chain(figures)
+                .chain([printable(&slowest)])
+                .collect()
+        }));
+    }
+    Table {
+        header: vec!["links on", "class", "pairs", "latency", "median", "slowest", "which is"],
+        word_columns: 2,
+        rows,
+    }
 }
 
 /// What was run, where and on what.
@@ -67,7 +106,9 @@ pub fn facts(source: &Source) -> Vec<(&'static str, String)> {
         ("started", profile.started.clone().unwrap_or_default()),
         ("job", format!("{}; {}; {}", status.extent, status.state, status.verification)),
         ("hosts", abridged(&hosts)),
+        ("GPUs", joined(profile.job.gpus.iter().map(|gpu| &gpu.name).collect::<BTreeSet<_>>(), ", ")),
         ("software", software.versions()),
+        ("NCCL via", joined(profile.transports.iter().map(|transport| &transport.via).collect::<BTreeSet<_>>(), ", ")),
         ("tuning", joined(software.variables.iter().map(|(name, value)| format!("{name}={value}")), " ")),
     ];
     facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name, printable(&value))).collect()

@@ -34,9 +34,11 @@ pub fn write(study: &Study, out: &mut dyn Write) -> io::Result<()> {
 
 /// The headline figures, what was skipped, and the findings.
 pub fn summary(study: &Study, out: &mut dyn Write) -> io::Result<()> {
-    let headlines = tables::headlines(study);
-    if !headlines.rows.is_empty() {
-        writeln!(out, "{}\n", render(&headlines))?;
+    for table in [tables::headlines(study), tables::links(study)].iter().filter(|table| !table.rows.is_empty()) {
+        writeln!(out, "{}\n", render(table))?;
+    }
+    for ceiling in tables::ceilings(study) {
+        writeln!(out, "{ceiling}\n")?;
     }
     let skipped = tables::skipped(study);
     if !skipped.is_empty() {

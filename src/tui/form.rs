@@ -38,7 +38,12 @@ fn exact(size: Bytes) -> String {
 }
 
 const FIELDS: [Field; 9] = [
-    list_field!("workloads", workloads, &Workload::collectives()),
+    Field {
+        name: "workloads",
+        hint: || format!("{} (all means these), dot, links", joined(Workload::collectives(), ", ")),
+        read: |plan| joined(&plan.workloads, ","),
+        write: |plan, text| parse_list(text, &Workload::collectives()).map(|list| plan.workloads = list),
+    },
     Field {
         name: "backends",
         hint: || format!("{}; empty for the usual ones", joined(Backend::VARIANTS, ", ")),

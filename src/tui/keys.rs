@@ -2,7 +2,7 @@
 
 use crossterm::event::KeyCode::{self, BackTab, Char, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Up};
 
-use super::state::Tab::{self, Curves, Findings, Log, Overview, Ranks, Topology};
+use super::state::Tab::{self, Curves, Findings, Gpus, Log, Overview, Ranks, Topology};
 use super::state::{Control, Dashboard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +13,9 @@ pub enum Action {
     Panel(isize),
     Row(isize),
     Metric,
+    Gauge,
+    Moment(isize),
+    Matrix,
     LogScale,
     Mode,
     Enter,
@@ -56,7 +59,7 @@ const fn steering(binding: Binding) -> Binding {
 
 const CHARTS: &[Tab] = &[Overview, Curves];
 const CASES: &[Tab] = &[Overview, Curves, Ranks];
-const LISTS: &[Tab] = &[Ranks, Topology, Findings, Log];
+const LISTS: &[Tab] = &[Ranks, Topology, Gpus, Findings, Log];
 const FAR: isize = isize::MAX / 2;
 
 /// In the footer's order. The first binding that applies takes the key.
@@ -75,11 +78,15 @@ pub const BINDINGS: &[Binding] = &[
     ]),
     key("Enter", "open", "look inside the selection", &[Topology], &[(Enter, Action::Enter)]),
     key("m", "metric", "busbw, algbw or latency", CHARTS, &[(Char('m'), Action::Metric)]),
-    key("m", "metric", "rank by lateness or by own time", &[Ranks], &[(Char('m'), Action::Mode)]),
+    key("m", "metric", "rank by lateness, own time or kernel time", &[Ranks], &[(Char('m'), Action::Mode)]),
+    key("m", "next view", "picture, links, device matrix or ring", &[Topology], &[(Char('m'), Action::Mode)]),
+    key("m", "reading", "plot the next reading", &[Gpus], &[(Char('m'), Action::Gauge)]),
+    key("←→", "time", "move through the history", &[Gpus], &[(Left, Action::Moment(1)), (Char('h'), Action::Moment(1)), (Right, Action::Moment(-1)), (Char('l'), Action::Moment(-1))]),
+    key("b", "backend", "next link matrix", &[Topology], &[(Char('b'), Action::Matrix)]),
     key("t", "table", "the table alone, or the chart", &[Curves], &[(Char('t'), Action::Mode)]),
     key("b", "backend", "next series", &[Ranks], &[(Char('b'), Action::Series(1))]),
     key("y", "log axis", "bandwidth on a log axis", CHARTS, &[(Char('y'), Action::LogScale)]),
-    key("/", "filter", "filter the list", &[Ranks, Findings, Log], &[(Char('/'), Action::Filter)]),
+    key("/", "filter", "filter the list", &[Ranks, Gpus, Findings, Log], &[(Char('/'), Action::Filter)]),
     steering(key("r", "rerun", "run the same plan again, as a new series", &[], &[(Char('r'), Action::RunAgain)])),
     key("s", "save", "save the profile now", &[], &[(Char('s'), Action::Save)]),
     key("S", "screenshot", "save this screen as SVG", &[], &[(Char('S'), Action::Screenshot)]),

@@ -18,6 +18,8 @@ pub enum Tab {
     Curves,
     Ranks,
     Topology,
+    #[strum(serialize = "GPUs")]
+    Gpus,
     Findings,
     Log,
 }
@@ -55,6 +57,11 @@ pub struct Dashboard {
     /// The selected row at each level that the user has entered; never empty.
     pub(super) path: Vec<usize>,
     pub(super) filter: String,
+    /// Which GPU reading is plotted, and how many readings before the latest its cursor is.
+    pub(super) gauge: usize,
+    pub(super) looks_back: usize,
+    /// Which link matrix is drawn; at 0 a live run shows the one being measured.
+    pub(super) matrix: usize,
     /// The latest sweep seen, so that a new one can take the selection.
     pub(super) run: u32,
     notice: Option<(String, Instant)>,
@@ -90,6 +97,9 @@ impl Dashboard {
             path: vec![0],
             filter: String::new(),
             run: 1,
+            gauge: 0,
+            looks_back: 0,
+            matrix: 0,
             notice: None,
         }
     }

@@ -42,7 +42,7 @@ impl Dashboard {
 
     /// Moves the selection to a sweep that has just been planned.
     pub fn follow_new_sweep(&mut self, study: &Study) {
-        let latest = study.subject().cases.last().map_or(1, |case| case.run);
+        let latest = study.subject().latest_run();
         if self.control != Control::Steering || std::mem::replace(&mut self.run, latest) == latest {
             return;
         }
@@ -114,6 +114,9 @@ impl Dashboard {
             }
             Action::LogScale => self.log_scale ^= true,
             Action::Mode => self.mode += 1,
+            Action::Gauge => self.gauge += 1,
+            Action::Moment(step) => self.looks_back = self.looks_back.saturating_add_signed(step),
+            Action::Matrix => self.matrix += 1,
             Action::Enter => self.path.push(0),
             Action::Back if !self.filter.is_empty() => self.filter.clear(),
             Action::Back if self.path.len() > 1 => _ = self.path.pop(),

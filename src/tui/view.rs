@@ -162,7 +162,7 @@ impl Dashboard {
 
 fn top_finding(study: &Study, width: u16) -> Line<'static> {
     let Some(finding) = study.findings.first() else {
-        let has_results = study.subject().cases.iter().any(|case| case.has_result());
+        let has_results = study.subject().cases.iter().any(|case| case.has_result()) || study.status.settled > 0;
         return if has_results { Line::styled(" ✓ Nothing wrong found", GOOD) } else { Line::default() };
     };
     let (style, mark) = theme::severity(finding.severity);

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{Mpi, Sandbox, assert_contains, finding, items, process_stat, signal, text};
 
 const SWEEP: &str = "all-reduce --backend mpi -e 8K -T 1 -J p.json";
-const ENDLESS: &str = "collscope run all-reduce --np 2 -e 1K --forever -J p.json";
+const ENDLESS: &str = "collscope run all-reduce --np 2 --backend mpi -e 1K --forever -J p.json";
 
 /// Plants the fault on rank 1 at 4 KiB, and checks the finding, the exit code and what was kept.
 #[track_caller]

@@ -1,13 +1,21 @@
 //! The shipped binary, driven as a user would drive it, on real ranks.
 
 #[cfg(feature = "mpi")]
+mod clusters;
+#[cfg(feature = "mpi")]
 mod dashboard;
 #[cfg(feature = "mpi")]
 mod failures;
+#[cfg(feature = "cuda")]
+mod gpu_findings;
+#[cfg(feature = "cuda")]
+mod gpus;
 #[cfg(feature = "mpi")]
 mod measuring;
+#[cfg(feature = "mpi")]
+mod own_workloads;
 mod profiles;
 #[cfg(feature = "mpi")]
 mod refusals;
-#[cfg_attr(not(feature = "mpi"), allow(dead_code, unused_imports))]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, unused_imports))]
 mod support;

@@ -41,3 +41,15 @@ int MPI_Barrier(MPI_Comm comm) {
     if (planted("late")) dawdle();
     return code;
 }
+
+int MPI_Reduce(const void *input, void *output, int count, MPI_Datatype type, MPI_Op op, int root, MPI_Comm comm) {
+    const int code = PMPI_Reduce(input, output, count, type, op, root, comm);
+    if (planted("corrupt-reduce")) *(double *)output *= 1.00001;
+    return code;
+}
+
+int MPI_Recv(void *message, int count, MPI_Datatype type, int source, int tag, MPI_Comm comm, MPI_Status *status) {
+    const int code = PMPI_Recv(message, count, type, source, tag, comm, status);
+    if (planted("corrupt-message")) ((char *)message)[5] ^= 1;
+    return code;
+}

@@ -1,21 +1,48 @@
 //! Diagnosis. Each file looks at one kind of evidence; a healthy run gets no warning.
 
+mod curves;
+mod devices;
 mod ending;
+mod links;
 mod placement;
+mod software;
+mod stragglers;
+mod transports;
 
 use std::cmp::Reverse;
 
 use super::{Panel, Source};
-use crate::model::Finding;
-use crate::text::printable;
+use crate::model::{Finding, Profile};
+use crate::text::{counted, printable};
 
-pub fn diagnose(sources: &[Source], _panels: &[Panel]) -> Vec<Finding> {
+const RULES: &[fn(&Profile) -> Vec<Finding>] = &[
+    links::slow_links,
+    stragglers::late_arrivals,
+    stragglers::slow_computers,
+    placement::oversubscribed,
+    placement::bad_binding,
+    placement::shared_gpus,
+    devices::degraded_gpus,
+    devices::degraded_ports,
+    devices::throttled,
+    transports::socket_fallback,
+    transports::no_gdr,
+    transports::p2p_unused,
+    software::mixed_versions,
+    software::low_limits,
+];
+
+pub fn diagnose(sources: &[Source], panels: &[Panel]) -> Vec<Finding> {
     let mut all = Vec::new();
-    for source in sources {
-        let profile = &source.profile;
-        let mut found = profile.findings.clone();
+    for (index, source) in sources.iter().enumerate() {
+        let series: Vec<_> =
+            panels.iter().flat_map(|panel| &panel.series).filter(|series| series.source == index).collect();
+        let mut found = source.profile.findings.clone();
         found.extend(ending::incomplete(source));
-        found.extend(placement::oversubscribed(&profile.job));
+        found.extend(RULES.iter().flat_map(|rule| rule(&source.profile)));
+        found.extend(
+            [curves::dips(&series), curves::noisy(&series), curves::still_rising(&series)].into_iter().flatten(),
+        );
         let prefix = if sources.len() > 1 { format!("{}: ", source.name) } else { String::new() };
         all.extend(
             found
@@ -25,4 +52,24 @@ pub fn diagnose(sources: &[Source], _panels: &[Panel]) -> Vec<Finding> {
     }
     all.sort_by_key(|finding| (Reverse(finding.severity), finding.kind));
     all
+}
+
+/// One finding for a fault that shows in many places: the first one's evidence, and everyone's ranks and hosts.
+fn merged(places: impl IntoIterator<Item = Finding>, noun: &str) -> Option<Finding> {
+    let mut places = places.into_iter();
+    let mut finding = places.next()?;
+    let mut others = 0;
+    for place in places {
+        finding.ranks.extend(place.ranks);
+        finding.hosts.extend(place.hosts);
+        others += 1;
+    }
+    if others > 0 {
+        finding.message = format!("{} Likewise {}.", finding.message, counted(others, &format!("other {noun}")));
+    }
+    finding.ranks.sort_unstable();
+    finding.ranks.dedup();
+    finding.hosts.sort();
+    finding.hosts.dedup();
+    Some(finding)
 }

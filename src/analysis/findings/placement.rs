@@ -2,40 +2,65 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Finding, Job, Kind, Severity};
-use crate::text::counted;
+use super::merged;
+use crate::model::{Finding, Kind, Profile, Severity};
+use crate::text::{counted, numbered};
 use crate::units::Rank;
 
-/// One finding for a fault that may be on many hosts: the first host's evidence, and a count of the others.
-pub fn per_host(
-    job: &Job,
-    kind: Kind,
-    advice: &str,
-    evidence: impl Fn(usize, &[Rank]) -> Option<(Vec<Rank>, String)>,
-) -> Option<Finding> {
-    let by_host = job.ranks_by_host();
-    let affected: Vec<(Vec<Rank>, String)> =
-        by_host.iter().enumerate().filter_map(|(host, ranks)| evidence(host, ranks)).collect();
-    let mut message = affected.first()?.1.clone();
-    if affected.len() > 1 {
-        message = format!("{message} Likewise on {}.", counted(affected.len() - 1, "other host"));
-    }
-    let mut ranks: Vec<Rank> = affected.into_iter().flat_map(|(ranks, _)| ranks).collect();
-    ranks.sort_unstable();
-    Some(Finding::new(kind, Severity::Warning, message, advice).on(job, &ranks))
+pub fn oversubscribed(profile: &Profile) -> Vec<Finding> {
+    let job = &profile.job;
+    let advice = "Ranks that take turns on a core measure the scheduler, not the library. Start fewer ranks or ask for more cores.";
+    let crowded = job.hosts.iter().zip(job.ranks_by_host()).filter_map(|(host, ranks)| {
+        let cores = ranks.iter().flat_map(|&rank| &job.ranks[rank].cores).collect::<BTreeSet<_>>().len();
+        let limit = match host.cpu_quota_cores {
+            _ if cores > 0 && cores < ranks.len() => counted(cores, "core"),
+            Some(quota) if quota < ranks.len() as f64 => format!("a cgroup quota of {quota:.1} cores"),
+            _ => return None,
+        };
+        let message = format!("{} runs {} on {limit}.", host.name, counted(ranks.len(), "rank"));
+        Some(Finding::new(Kind::Oversubscribed, Severity::Warning, message, advice).on(job, &ranks))
+    });
+    merged(crowded, "host").into_iter().collect()
 }
 
-pub fn oversubscribed(job: &Job) -> Option<Finding> {
-    let advice = "Ranks that take turns on a core measure the scheduler, not the library. Start fewer ranks or ask for more cores.";
-    per_host(job, Kind::Oversubscribed, advice, |host, ranks| {
-        let host = &job.hosts[host];
-        let cores = ranks.iter().flat_map(|&rank| &job.ranks[rank].cores).collect::<BTreeSet<_>>().len();
-        let quota = host.cpu_quota_cores.filter(|&quota| quota < ranks.len() as f64);
-        let limit = match quota {
-            _ if cores > 0 && cores < ranks.len() => counted(cores, "core"),
-            Some(quota) => format!("a cgroup quota of {quota:.1} cores"),
-            None => return None,
-        };
-        Some((ranks.to_vec(), format!("{} runs {} on {limit}.", host.name, counted(ranks.len(), "rank"))))
-    })
+pub fn bad_binding(profile: &Profile) -> Vec<Finding> {
+    let job = &profile.job;
+    let warn = |ranks: &[Rank], message: String, advice: &str| {
+        Finding::new(Kind::BadBinding, Severity::Warning, message, advice).on(job, ranks)
+    };
+    let piled_up = job.ranks_by_mask().into_iter().filter_map(|ranks| {
+        let info = &job.ranks[ranks[0]];
+        let host_cores: usize = job.hosts[info.host].numa_nodes.iter().map(|node| node.cores.len()).sum();
+        (ranks.len() > 1 && info.cores.len() == 1 && host_cores >= ranks.len()).then(|| {
+            let message =
+                format!("{} are all pinned to core {}, of the host's {host_cores}.", job.locate(&ranks), info.cores[0]);
+            warn(&ranks, message, "Give each rank its own cores: mpirun --bind-to core, or srun --cpus-per-task.")
+        })
+    });
+    let far_from_gpu = job.ranks.iter().enumerate().filter_map(|(rank, info)| {
+        let (gpu, node) = info.gpu.and_then(|gpu| Some((gpu, job.gpus[gpu].pci.numa_node?)))?;
+        let has_cores = job.hosts[info.host].numa_nodes.iter().any(|known| known.id == node);
+        (has_cores && !info.numa_nodes.is_empty() && !info.numa_nodes.contains(&node)).then(|| {
+            let message = format!("Rank {rank} is bound to {}, but its {} is on NUMA node {node}.", numbered("NUMA node", &info.numa_nodes), job.gpu_name(gpu));
+            warn(&[rank], message, "Bind each rank near its GPU: mpirun --map-by ppr:N:numa, or srun --gpu-bind=closest; or try --bind-to none.")
+        })
+    });
+    [merged(piled_up, "core"), merged(far_from_gpu, "rank")].into_iter().flatten().collect()
+}
+
+pub fn shared_gpus(profile: &Profile) -> Vec<Finding> {
+    let job = &profile.job;
+    let advice =
+        "Ranks on one GPU take turns on it and on its link. Start one rank per GPU, and check CUDA_VISIBLE_DEVICES.";
+    let shared = job.gpu_sharers().into_iter().map(|ranks| {
+        let gpu = job.ranks[ranks[0]].gpu.map_or("one GPU".into(), |gpu| job.gpu_name(gpu));
+        Finding::new(
+            Kind::SharedGpu,
+            Severity::Warning,
+            format!("{gpu} is shared by {}.", numbered("rank", &ranks)),
+            advice,
+        )
+        .on(job, &ranks)
+    });
+    merged(shared, "GPU").into_iter().collect()
 }

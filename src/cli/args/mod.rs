@@ -10,11 +10,13 @@ use clap::{Args, CommandFactory, Parser};
 
 pub use run::RunArgs;
 
+use crate::model::{Finding, Severity};
 use crate::report::Format;
 
 const EXIT_CODES: &str = "\
 Exit codes:
   0      done, or quit with q
+  1      --fail-on met a finding, or compare --fail-over a regression
   2      bad arguments or input, a backend that cannot run, or a mismatched launcher
   3      a wrong result
   4      the job died or hung
@@ -47,6 +49,10 @@ pub enum Subcommand {
     /// What the launcher starts: the parent of one rank
     #[command(hide = true)]
     Keeper { brief: String },
+    /// For doctor
+    #[cfg(feature = "cuda")]
+    #[command(hide = true)]
+    AskMpiAboutCuda,
     /// One MPI rank
     #[command(hide = true)]
     Rank { brief: String },
@@ -57,6 +63,22 @@ pub struct Inputs {
     /// Profiles; - is stdin
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum FailOn {
+    Error,
+    Warning,
+}
+
+impl FailOn {
+    pub fn is_met(self, findings: &[Finding]) -> bool {
+        let least = match self {
+            Self::Error => Severity::Error,
+            Self::Warning => Severity::Warning,
+        };
+        findings.iter().any(|finding| finding.severity >= least)
+    }
 }
 
 #[derive(Args)]
@@ -90,6 +112,9 @@ pub struct ReportArgs {
     /// Write to this file instead of stdout
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Exit with 1 if there is a finding of this severity or worse
+    #[arg(long, value_name = "SEVERITY")]
+    pub fail_on: Option<FailOn>,
 }
 
 /// One page, with a section for each subcommand.

@@ -6,25 +6,27 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 use strum::VariantArray;
 
-use super::Looks;
 use super::foreign::Foreign;
+use super::{FailOn, Looks};
 use crate::collective::{DataType, Op};
 use crate::model::{Backend, Length, Placement, Plan, Roots, Sizes, Timing, Workload, parse_list};
 use crate::units::{Bytes, MIB};
 
 const LAUNCHING: &str = "Launching";
 const CASES: &str = "What to measure";
+const GPUS: &str = "GPUs";
 const EFFORT: &str = "How long";
 
 #[derive(Args)]
 #[command(args_override_self = true, allow_negative_numbers = true)]
+#[expect(clippy::struct_excessive_bools, reason = "independent flags")]
 pub struct RunArgs {
     /// all-reduce, all-gather, reduce-scatter, all-to-all, broadcast, reduce, gather, scatter, send-recv or barrier;
-    /// all means these ten
-    #[arg(value_name = "WORKLOAD", default_value = "all-reduce,all-gather")]
+    /// all means these ten; also dot and links
+    #[arg(value_name = "WORKLOAD", default_value = "all-reduce,all-gather,dot,links")]
     workloads: Vec<String>,
 
-    /// Ranks to launch [default: one per core, up to 8]
+    /// Ranks to launch [default: one per GPU, or one per core up to 8; in a Slurm allocation, all of it]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = LAUNCHING)]
     pub np: Option<u32>,
     /// Launch with this command, such as 'srun -N2 -n16'; collscope appends its own path and arguments
@@ -37,13 +39,14 @@ pub struct RunArgs {
     #[arg(short = 'T', long, value_name = "SECONDS", default_value = "60", value_parser = duration, help_heading = LAUNCHING)]
     timeout: Duration,
 
-    /// mpi or mpi-nonblocking, separated by commas [default: mpi]
+    /// mpi, mpi-nonblocking or ring on host memory; nccl, mpi-cuda, mpi-cuda-nonblocking or host-transfer on GPU
+    /// memory; cpu, gpu or gpu-host-sum for dot [default: mpi, ring, nccl and the best GPU MPI path, where they can run]
     #[arg(long, alias = "backends", value_name = "A,B", help_heading = CASES)]
     backend: Vec<String>,
     /// First size; 8M is 8 MiB
     #[arg(short = 'b', long, alias = "minbytes", value_name = "SIZE", help_heading = CASES)]
     min_bytes: Option<Bytes>,
-    /// Last size [default: 64M, or 1G on GPUs]
+    /// Last size [default: 64M; 1G on GPUs; 2^28 pairs for dot]
     #[arg(short = 'e', long, alias = "maxbytes", value_name = "SIZE", help_heading = CASES)]
     max_bytes: Option<Bytes>,
     /// Multiply each size by this [default: 2]
@@ -67,6 +70,9 @@ pub struct RunArgs {
     /// isolated (a barrier, then one call), pipelined (calls back to back, as nccl-tests) or all
     #[arg(long, value_name = "MODE", default_value = "isolated", help_heading = CASES)]
     timing: String,
+    /// Separate input buffers that each rank gives the ring's all-gather
+    #[arg(long, value_name = "K", default_value = "1", value_parser = value_parser!(u32).range(1..=1024), help_heading = CASES)]
+    buffers: u32,
     /// 1 verifies every case on every rank; 0 does not
     #[arg(short, long, value_name = "0|1", default_value = "1", help_heading = CASES)]
     check: u32,
@@ -84,6 +90,23 @@ pub struct RunArgs {
     #[arg(long, conflicts_with = "duration", help_heading = EFFORT)]
     forever: bool,
 
+    /// Time after which links leaves the remaining pairs unmeasured
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = duration, help_heading = EFFORT)]
+    links_budget: Duration,
+
+    /// The NCCL library to load [default: the library path, NCCL_HOME, then python3's nvidia-nccl package]
+    #[arg(long, value_name = "FILE", env = "COLLSCOPE_NCCL_LIB", help_heading = GPUS)]
+    pub nccl_lib: Option<PathBuf>,
+    /// Hand GPU memory to an MPI that does not say that it is CUDA-aware
+    #[arg(long, help_heading = GPUS)]
+    pub force_mpi_cuda: bool,
+    /// Take no GPU readings during the run
+    #[arg(long, help_heading = GPUS)]
+    pub no_telemetry: bool,
+
+    /// Exit with 1 if there is a finding of this severity or worse
+    #[arg(long, value_name = "SEVERITY")]
+    pub fail_on: Option<FailOn>,
     /// Save the profile here; .json.gz compresses [default: a new time-stamped file]
     #[arg(short = 'J', long, alias = "output_file", value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -137,6 +160,8 @@ impl RunArgs {
             roots: self.root,
             placements: vec![if self.in_place { Placement::InPlace } else { Placement::OutOfPlace }],
             timings: parse_list(&self.timing, Timing::VARIANTS)?,
+            input_buffers: self.buffers,
+            links_budget_ns: self.links_budget.into(),
             calls: self.iters,
             warmup_calls: self.warmup,
             verify: self.check > 0,

@@ -15,7 +15,7 @@ pub fn keep_saving(shared: &Shared, output: &Path, nudges: &Receiver<()>) {
     while nudges.recv_timeout(period) != Err(RecvTimeoutError::Disconnected) {
         let (profile, revision) = shared.snapshot();
         // An older file stays until there is something to put in its place.
-        if revision == saved || profile.cases.is_empty() {
+        if revision == saved || profile.is_empty() {
             continue;
         }
         let began = Instant::now();

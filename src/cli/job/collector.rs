@@ -180,7 +180,7 @@ impl Collector<'_> {
             _ if watch.refusal.is_some() => return,
             _ => {}
         }
-        let is_wrong = matches!(&event, Event::Verified { mismatches, .. } if !mismatches.is_empty());
+        let is_wrong = matches!(&event, Event::Verified { mismatches, .. } | Event::WrongTransfer(mismatches) if !mismatches.is_empty());
         self.shared.change(|profile| profile.apply(event));
         if is_wrong {
             self.stop(watch, Ending::WrongResults);
@@ -227,7 +227,7 @@ impl Collector<'_> {
             }
         }
         watch.refusal.map_or(Ok(()), |refusal| {
-            if self.shared.read(|profile| !profile.cases.is_empty()) {
+            if self.shared.read(|profile| !profile.is_empty()) {
                 self.end(Ending::Quit, None);
             }
             Err(refusal)
@@ -238,7 +238,7 @@ impl Collector<'_> {
 fn repeats_first_launch(profile: &Profile, planned: &Event) -> bool {
     let Event::Planned { cases, .. } = planned else { return false };
     let identity = |case: &crate::model::Case| (case.label(), case.bytes, case.ranks);
-    profile.cases.is_empty() || profile.cases.iter().map(|case| identity(case)).eq(cases.iter().map(identity))
+    profile.is_empty() || profile.cases.iter().map(|case| identity(case)).eq(cases.iter().map(identity))
 }
 
 fn damaged_stream() -> Finding {

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail};
 
 use crate::group;
-use crate::model::Plan;
+use crate::model::{Memory, Plan};
 use crate::probe::{Launched, System, allowed_cores};
 
 const MOST_DEFAULT_RANKS: usize = 8;
@@ -68,21 +68,39 @@ fn family_of(mpirun: &Path) -> Option<Family> {
     Some(if version.contains("Open MPI") || version.contains("OpenRTE") { Family::OpenMpi } else { Family::Hydra })
 }
 
+fn wants_gpus(plan: &Plan) -> bool {
+    plan.backends.is_empty() || plan.backends.iter().any(|backend| backend.memory() == Memory::Gpu)
+}
+
+#[cfg(feature = "cuda")]
+fn gpus_here(plan: &Plan) -> Option<usize> {
+    wants_gpus(plan).then(crate::gpu::count_devices)?.ok()
+}
+
+#[cfg(not(feature = "cuda"))]
+fn gpus_here(_plan: &Plan) -> Option<usize> {
+    None
+}
+
 impl Launch {
     pub fn direct() -> Self {
         Self { words: Vec::new() }
     }
 
-    pub fn choose(launcher: Option<&str>, ranks: Option<u32>, _plan: &Plan) -> Result<Self> {
+    pub fn choose(launcher: Option<&str>, ranks: Option<u32>, plan: &Plan) -> Result<Self> {
         if let Some(command) = launcher {
             let words =
                 shlex::split(command).with_context(|| format!("--launcher has an unclosed quote: {command}"))?;
             return Self::of(words);
         }
+        if std::env::var_os("SLURM_JOB_ID").is_some() {
+            return Self::in_allocation(ranks, plan);
+        }
         let mpirun =
             own_mpirun().context("cannot launch (load the MPI's module, or name a launcher with --launcher)")?;
         let cores = System::local().physical_cores(&allowed_cores());
-        let ranks = ranks.map_or(cores.clamp(2, MOST_DEFAULT_RANKS), |ranks| ranks as usize);
+        let ranks =
+            ranks.map(|ranks| ranks as usize).or_else(|| gpus_here(plan)).unwrap_or(cores.clamp(2, MOST_DEFAULT_RANKS));
         let mut words = vec![mpirun.path.to_string_lossy().into_owned(), "-n".into(), ranks.to_string()];
         let flags: &[&str] = match mpirun.family {
             Family::OpenMpi if rustix::process::geteuid().is_root() => &["--oversubscribe", "--allow-run-as-root"],
@@ -92,6 +110,22 @@ impl Launch {
             Family::Hydra => &[],
         };
         words.extend(flags.iter().map(|&flag| flag.into()));
+        Self::of(words)
+    }
+
+    /// srun takes the allocation's own task count where it has one, and otherwise a task per GPU or per node.
+    fn in_allocation(ranks: Option<u32>, plan: &Plan) -> Result<Self> {
+        let variable = |name| std::env::var(name).ok();
+        let mut words = vec!["srun".to_owned()];
+        if let Some(ranks) = ranks {
+            words.extend([format!("--ntasks={ranks}"), "--overcommit".into()]);
+        } else if variable("SLURM_NTASKS").is_none() {
+            let per_node = variable("SLURM_GPUS_ON_NODE")
+                .or_else(|| Some(variable("SLURM_GPUS_PER_NODE")?.rsplit(':').next()?.into()));
+            words.extend(per_node.filter(|_| wants_gpus(plan)).map(|gpus| format!("--ntasks-per-node={gpus}")));
+        }
+        // Typed into a shell that is itself a step, srun would otherwise wait for that step's cores for ever.
+        words.extend(variable("SLURM_STEP_ID").map(|_| "--overlap".into()));
         Self::of(words)
     }
 

@@ -117,7 +117,7 @@ impl Feed for Session {
     }
 
     fn has_failed(&self) -> bool {
-        self.is_over() && self.shared.read(|profile| profile.ending.is_none() || profile.cases.is_empty())
+        self.is_over() && self.shared.read(|profile| profile.ending.is_none() || profile.is_empty())
     }
 
     fn notice(&mut self) -> Option<String> {

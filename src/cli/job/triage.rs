@@ -170,9 +170,9 @@ impl Triage {
 }
 
 fn during(profile: &Profile) -> String {
-    match profile.current() {
-        Some(case) => format!("during {}", case.label()),
-        None if profile.cases.is_empty() => "while starting".into(),
+    match profile.doing() {
+        Some(label) => format!("during {label}"),
+        None if profile.is_empty() => "while starting".into(),
         None => "between cases".into(),
     }
 }

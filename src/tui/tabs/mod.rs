@@ -1,7 +1,9 @@
 mod curves;
 mod findings;
+mod gpus;
 mod log;
 mod overview;
+mod phases;
 mod ranks;
 mod topology;
 
@@ -18,6 +20,7 @@ pub fn draw(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &mut B
         Tab::Curves => curves::draw(dashboard, study, area, buffer),
         Tab::Ranks => ranks::draw(dashboard, study, area, buffer),
         Tab::Topology => topology::draw(dashboard, study, area, buffer),
+        Tab::Gpus => gpus::draw(dashboard, study, area, buffer),
         Tab::Findings => findings::draw(dashboard, study, area, buffer),
         Tab::Log => log::draw(dashboard, study, area, buffer),
     }

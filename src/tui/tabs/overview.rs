@@ -2,15 +2,15 @@
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::text::Line;
+use ratatui::text::{Line, Span};
 
 use super::{is_roomy, topology};
 use crate::analysis::Study;
-use crate::text::counted;
+use crate::text::{counted, printable};
 use crate::tui::state::Dashboard;
 use crate::tui::theme::{MUTED, STRONG};
 use crate::tui::widgets::grid::{self, cell, numbers, words};
-use crate::tui::widgets::{boxed, charts, explain};
+use crate::tui::widgets::{boxed, charts, explain, lines};
 
 pub fn draw(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffer) {
     let rows: usize = study.panels.iter().map(|panel| panel.series.len()).sum();
@@ -23,8 +23,16 @@ pub fn draw(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffe
         (true, false) => 25,
     };
     let [chart, side] = Layout::horizontal([Constraint::Fill(1), Constraint::Length(side_width)]).areas(top);
-    charts::curves(dashboard, study, charts::held(dashboard, study, chart, buffer), buffer);
-    topology::draw_brief(study, side, buffer);
+    let has_links = !study.link_maps.is_empty();
+    if study.panels.is_empty() && has_links {
+        topology::draw_link_map(dashboard, study, chart, buffer);
+    } else {
+        charts::curves(dashboard, study, charts::held(dashboard, study, chart, buffer), buffer);
+    }
+    let links_height = if has_links && is_roomy(area) && !study.panels.is_empty() { side.height / 2 } else { 0 };
+    let [hosts, links] = Layout::vertical([Constraint::Fill(1), Constraint::Length(links_height)]).areas(side);
+    topology::draw_brief(study, hosts, buffer);
+    topology::draw_link_map(dashboard, study, links, buffer);
     draw_figures(dashboard, study, figures, buffer);
 }
 
@@ -38,6 +46,10 @@ fn draw_figures(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut B
     let Some(selection) = dashboard.selection(study) else {
         return explain("Figures appear with the first round.", inside, buffer);
     };
+    if let Some(ceiling) = study.ceiling(selection.series) {
+        let border = Rect { y: area.bottom() - 1, height: 1, ..inside };
+        lines([Line::from(Span::styled(format!(" ceiling: {} ", printable(&ceiling.basis)), MUTED))], border, buffer);
+    }
     let rows: Vec<_> =
         study.panels.iter().flat_map(|panel| (0..panel.series.len()).map(move |index| (panel, index))).collect();
     let widest =
@@ -48,6 +60,7 @@ fn draw_figures(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut B
         numbers("peak", 9),
         words("", 5),
         numbers("at", 8),
+        numbers("ceiling", 9),
         numbers("latency", 7),
         numbers("half peak", 8),
     ];
@@ -64,6 +77,7 @@ fn draw_figures(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut B
             cell(peak.map(|(rate, _)| rate)).style(STRONG),
             Line::styled(peak.map(|_| series.rate_metric().to_string()).unwrap_or_default(), MUTED),
             cell(peak.map(|(_, size)| size)),
+            cell(study.ceiling(series).map(|ceiling| ceiling.rate)),
             cell(series.latency().map(|(time, _)| time)),
             cell(series.half_peak()),
         ]

@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Span;
 
-use super::is_roomy;
+use super::{is_roomy, phases};
 use crate::analysis::{Metric, Standings, Study, Yardstick};
 use crate::model::{Case, Profile};
 use crate::text::printable;
@@ -79,7 +79,12 @@ fn draw_list(
     if !dashboard.filter.is_empty() {
         ranks.retain(|&rank| dashboard.filter == rank.to_string() || dashboard.matches(host(rank)));
     }
-    let inside = boxed("Worst first", &dashboard.filter, area, buffer);
+    let split = case.split().map(|(wait, transfer)| format!("wait {wait} + transfer {transfer}")).unwrap_or_default();
+    let inside =
+        boxed("Worst first", if dashboard.filter.is_empty() { &split } else { &dashboard.filter }, area, buffer);
+    if dashboard.mode == 0 && phases::stack(case).is_some() || case.per_rank.late_ns.is_empty() {
+        return phases::draw(profile, case, &ranks, dashboard.row(ranks.len()), inside, buffer);
+    }
     let host_width =
         profile.job.hosts.iter().map(|host| host.name.len()).max().unwrap_or(0).min(usize::from(inside.width) / 5);
     let columns = [

@@ -35,6 +35,10 @@ impl Axis {
         Self { low: first * step, high: (first + f64::from(count)) * step, is_log: false, ticks: ticks.collect() }
     }
 
+    pub fn seconds(first: f64, last: f64, width: u16) -> Self {
+        Self::linear(first, last.max(first + 0.1), usize::from(width / 12).max(2), |seconds| format!("{seconds:.3} s"))
+    }
+
     pub fn decades(low: f64, high: f64, label: impl Fn(f64) -> String) -> Self {
         let first = low.max(1e-9).log10().floor() as i32;
         let last = (high.max(1e-9).log10().ceil() as i32).clamp(first + 1, first + 30);

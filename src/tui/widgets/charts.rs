@@ -128,9 +128,7 @@ pub fn over_time(
     let (Some(first), Some(last)) = (points.first(), points.last()) else {
         return explain("No rounds are recorded for this case.", area, buffer);
     };
-    let x = Axis::linear(first.x, last.x.max(first.x + 0.1), usize::from(area.width / 12).max(2), |seconds| {
-        format!("{seconds:.2} s")
-    });
+    let x = Axis::seconds(first.x, last.x, area.width);
     let traces = vec![Trace { points, color, marker: None }];
     Plot { x, y: value_axis(metric, false, &traces, area.height), traces, cursor: None }.draw(area, buffer);
 }

@@ -17,7 +17,10 @@ use crate::text::printable;
 
 fn block(title: &str, width: u16) -> Block<'static> {
     let title = clipped(
-        Line::styled(format!(" {} ", printable(title)), STRONG.fg(ratatui::style::Color::Reset)),
+        Line::styled(
+            if title.is_empty() { String::new() } else { format!(" {} ", printable(title)) },
+            STRONG.fg(ratatui::style::Color::Reset),
+        ),
         width.saturating_sub(2),
     );
     Block::bordered().border_type(BorderType::Rounded).border_style(FRAME).padding(Padding::horizontal(1)).title(title)

@@ -1,3 +1,4 @@
+mod gpus;
 mod sandbox;
 mod terminal;
 
@@ -17,7 +18,8 @@ pub fn repository(path: &str) -> PathBuf {
 /// Says so past the test runner's capture. Where everything should be there, as in CI, it fails instead.
 pub fn skip(reason: &str) {
     assert!(std::env::var_os("COLLSCOPE_TEST_NO_SKIPS").is_none(), "cannot skip: {reason}");
-    writeln!(std::io::stderr(), "SKIPPED in {}: {reason}", std::thread::current().name().unwrap()).unwrap();
+    let line = format!("SKIPPED in {}: {reason}\n", std::thread::current().name().unwrap());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 pub fn on_path(program: &str) -> bool {

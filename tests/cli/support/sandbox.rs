@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde_json::Value;
 
-use super::{assert_contains, eventually, items, must, process_stat, repository, skip};
+use super::{assert_contains, eventually, items, must, on_path, process_stat, repository, skip};
 
 /// Ranks spin, so two jobs at once would starve each other.
 static MACHINE: Mutex<()> = Mutex::new(());
@@ -98,6 +98,24 @@ impl Sandbox {
     pub fn set(&mut self, name: &str, value: impl ToString) -> &mut Self {
         self.environment.insert(name.into(), value.to_string());
         self
+    }
+
+    /// Says that the test is skipped where it may not make namespaces.
+    pub fn is_root(&self) -> bool {
+        let may = self.run("unshare --mount --net true").code == Some(0);
+        if !may {
+            skip("this needs root");
+        }
+        may
+    }
+
+    /// The start of a command line that runs on n1 of that many hosts. `tests/hosts/cluster` lists its settings.
+    pub fn cluster(&self, hosts: usize) -> Option<String> {
+        if !on_path("tc") {
+            skip("iproute2 is not installed");
+            return None;
+        }
+        self.is_root().then(|| format!("{} {hosts}", repository("tests/hosts/cluster").display()))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

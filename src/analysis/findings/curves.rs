@@ -1,0 +1,120 @@
+//! What the shape of a curve gives away.
+
+use super::merged;
+use crate::analysis::Series;
+use crate::model::{Case, Finding, Kind, Severity};
+use crate::text::counted;
+use crate::units::Nanos;
+
+/// A dip takes this many times as long as either neighbour allows, even across all three intervals.
+const DIP: f64 = 1.5;
+const NOISY_SPREAD: f64 = 0.25;
+/// The gain from the next-to-last size to the last.
+const STILL_RISING: f64 = 1.15;
+
+/// Quickest and slowest plausible. A log has no interval; a case too short to have one proves nothing.
+fn bounds(case: &Case) -> Option<(Nanos, Nanos)> {
+    case.interval_ns
+        .or(case.time_ns.filter(|_| case.rounds.kept().is_empty()).map(|time| (time, time)))
+        .filter(|_| case.settled)
+}
+
+fn collectives<'a>(series: &'a [&Series]) -> impl Iterator<Item = Vec<&'a Case>> {
+    let sweeps =
+        series.iter().filter(|series| series.first().workload.collective().is_some() && series.first().ranks > 1);
+    sweeps.map(|series| series.measured().filter(|case| case.bytes.0 > 0).collect())
+}
+
+pub fn dips(series: &[&Series]) -> Option<Finding> {
+    let dip = |three: &[&Case]| {
+        let &[smaller, case, larger] = three else { return None };
+        // Each neighbour predicts its own bandwidth.
+        let scaled = |other: &Case| Some(bounds(other)?.1.0 as f64 * case.bytes.0 as f64 / other.bytes.0 as f64);
+        let depth = bounds(case)?.0.0 as f64 / scaled(smaller)?.max(scaled(larger)?).max(1.0);
+        let rates = [smaller.algbw()?, case.algbw()?, larger.algbw()?];
+        let message = format!(
+            "{} reaches {}, below both {} ({}) and {} ({}).",
+            case.label(),
+            rates[1],
+            smaller.bytes,
+            rates[0],
+            larger.bytes,
+            rates[2]
+        );
+        let advice = "This is usually the library switching protocol or algorithm at a bad point. Move its eager limit or force an algorithm, and compare.";
+        (depth > DIP).then(|| (depth, Finding::new(Kind::Dip, Severity::Warning, message, advice)))
+    };
+    let mut found: Vec<(f64, Finding)> =
+        collectives(series).flat_map(|cases| cases.windows(3).filter_map(dip).collect::<Vec<_>>()).collect();
+    found.sort_by(|a, b| b.0.total_cmp(&a.0));
+    merged(found.into_iter().map(|(_, finding)| finding), "size")
+}
+
+pub fn noisy(series: &[&Series]) -> Option<Finding> {
+    let settled = series.iter().flat_map(|series| series.measured()).filter(|case| case.settled);
+    let wide: Vec<(f64, &Case)> =
+        settled.filter_map(|case| Some((case.spread().filter(|&spread| spread > NOISY_SPREAD)?, case))).collect();
+    let (spread, worst) = wide.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let message = format!(
+        "{} stayed wider than ±{:.0}%; the widest is {}, at ±{:.0}%.",
+        counted(wide.len(), "interval"),
+        100.0 * NOISY_SPREAD,
+        worst.label(),
+        100.0 * spread
+    );
+    let advice = "Something else may be using these cores or links. Run for longer with --duration, or hold the size and watch it over time.";
+    Some(Finding::new(Kind::Noisy, Severity::Info, message, advice))
+}
+
+pub fn still_rising(series: &[&Series]) -> Option<Finding> {
+    let rising = collectives(series).filter_map(|cases| {
+        let &[.., before, last] = cases.as_slice() else { return None };
+        let (low, high) = (last.algbw_at(bounds(last)?.1)?, before.algbw_at(bounds(before)?.0)?);
+        let is_peak = cases.iter().all(|case| case.algbw() <= last.algbw());
+        let message = format!(
+            "{} still gains at its last size, from {} at {} to {} at {}.",
+            last.sweep_label(),
+            before.algbw()?,
+            before.bytes,
+            last.algbw()?,
+            last.bytes
+        );
+        let advice = "The peak shown is not the plateau. Raise the last size with -e.";
+        (is_peak && low.0 > STILL_RISING * high.0)
+            .then(|| Finding::new(Kind::StillRising, Severity::Info, message, advice))
+    });
+    merged(rising, "curve")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::curves::panels;
+    use crate::analysis::curves::tests::{source, steady};
+    use crate::model::Task;
+
+    fn kinds(times: [u64; 4]) -> Vec<Kind> {
+        let cases =
+            [1000, 2000, 4000, 8000].into_iter().zip(times).map(|(bytes, nanos)| steady(Task::example(bytes), nanos));
+        let found = panels(&[source("a", cases)]);
+        let series = [&found[0].series[0]];
+        [dips(&series), noisy(&series), still_rising(&series)]
+            .into_iter()
+            .flatten()
+            .map(|finding| finding.kind)
+            .collect()
+    }
+
+    #[test]
+    fn a_dip_is_below_both_neighbours_and_a_cliff_is_not_one() {
+        assert_eq!(kinds([1000, 4000, 4000, 8000]), [Kind::Dip]);
+        assert_eq!(kinds([1000, 2000, 16_000, 32_000]), []);
+        assert_eq!(kinds([1000, 1100, 1300, 1700]), [Kind::StillRising]);
+    }
+
+    #[test]
+    fn a_wide_interval_is_noisy() {
+        let case = Case { interval_ns: Some((Nanos(500), Nanos(1500))), ..steady(Task::example(8), 1000) };
+        assert!(noisy(&[&panels(&[source("a", [case])])[0].series[0]]).unwrap().message.contains("±50%"));
+    }
+}

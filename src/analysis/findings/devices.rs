@@ -1,0 +1,114 @@
+//! GPUs and ports that run below what they can do.
+
+use std::collections::HashMap;
+
+use super::merged;
+use crate::model::{Finding, Job, Kind, Nic, Pci, Profile, Severity, throttle_names};
+use crate::text::{counted, joined};
+
+/// A moment at the power cap is normal.
+const THROTTLED_SHARE: f64 = 0.2;
+const RESEAT: &str =
+    "Reseat the card or its riser, and check the slot's wiring and BIOS settings against a healthy host.";
+
+fn degraded(message: String, advice: &str) -> Finding {
+    Finding::new(Kind::LinkDegraded, Severity::Warning, message, advice)
+}
+
+fn on_gpu(finding: Finding, job: &Job, gpu: usize) -> Finding {
+    let ranks = (0..job.ranks.len()).filter(|&rank| job.ranks[rank].gpu == Some(gpu)).collect();
+    Finding { ranks, hosts: vec![job.hosts[job.gpus[gpu].host].name.clone()], ..finding }
+}
+
+fn narrow(name: &str, width: Option<u32>, pci: &Pci) -> Option<Finding> {
+    let (width, max) = width.zip(pci.max_width).filter(|(width, max)| width < max)?;
+    Some(degraded(format!("{name} has a PCIe link of x{width}, and can do x{max}."), RESEAT))
+}
+
+/// Power saving lowers an idle GPU's link, so only readings under load count.
+pub fn degraded_gpus(profile: &Profile) -> Vec<Finding> {
+    let job = &profile.job;
+    let loaded = || job.gpus.iter().zip(&profile.telemetry.gpus).enumerate();
+    let too_narrow = loaded().filter_map(|(index, (gpu, seen))| {
+        Some(on_gpu(narrow(&job.gpu_name(index), seen.pcie_width, &gpu.pci)?, job, index))
+    });
+    let too_slow = loaded().filter_map(|(index, (gpu, seen))| {
+        let (generation, max) =
+            seen.pcie_generation.zip(gpu.pci.max_generation).filter(|(generation, max)| generation < max)?;
+        let message =
+            format!("{} stayed at PCIe generation {generation} under load, and can do {max}.", job.gpu_name(index));
+        Some(on_gpu(degraded(message, RESEAT), job, index))
+    });
+    let mut most_links: HashMap<&str, usize> = HashMap::new();
+    for gpu in &job.gpus {
+        most_links.entry(&gpu.name).and_modify(|most| *most = gpu.nvlinks_up().max(*most)).or_insert(gpu.nvlinks_up());
+    }
+    // A card with no bridge fitted has all its ports down, on purpose.
+    let missing_links = job.gpus.iter().enumerate().filter_map(|(index, gpu)| {
+        let (up, most) = (gpu.nvlinks_up(), most_links[gpu.name.as_str()]);
+        let is_switched = job.gpus[job.gpus_of(gpu.host)].iter().any(|neighbour| neighbour.switch_links() > 0);
+        let message = || format!("{} has {} up, where others of its kind have {most}.", job.gpu_name(index), counted(up, "NVLink"));
+        let advice = "Check nvidia-smi nvlink --status, the fabric manager's log and dmesg for Xid errors. A GPU reset often brings a link back.";
+        (up < most && (up > 0 || is_switched)).then(|| on_gpu(degraded(message(), advice), job, index))
+    });
+    [merged(too_narrow, "GPU"), merged(too_slow, "GPU"), merged(missing_links, "GPU")].into_iter().flatten().collect()
+}
+
+pub fn degraded_ports(profile: &Profile) -> Vec<Finding> {
+    let job = &profile.job;
+    let by_host = job.ranks_by_host();
+    let ports = || {
+        job.hosts
+            .iter()
+            .enumerate()
+            .flat_map(|(host, info)| info.nics.iter().enumerate().map(move |(index, nic)| (host, index, nic)))
+    };
+    let name = |host: usize, nic: &Nic| format!("{} of {}", nic.name, job.hosts[host].name);
+    let mut namesakes: HashMap<&str, Vec<&Nic>> = HashMap::new();
+    ports().for_each(|(_, _, nic)| namesakes.entry(&nic.name).or_default().push(nic));
+    let speed = |nic: &Nic| nic.is_up.then_some(nic.rate_megabits);
+    // The upper median, so that of two hosts the better one is the norm. A port that is down everywhere is unused.
+    let norms: HashMap<&str, &Nic> = namesakes
+        .into_iter()
+        .map(|(name, mut nics)| {
+            nics.sort_by_key(|nic| speed(nic));
+            (name, nics[nics.len() / 2])
+        })
+        .collect();
+
+    let behind = ports().filter_map(|(host, _, nic)| {
+        let norm = norms[nic.name.as_str()];
+        let message = || format!("{} is {}, and {} on other hosts.", name(host, nic), nic.state(), norm.state());
+        let is_behind = speed(nic) < speed(norm) && speed(nic) != Some(None);
+        is_behind.then(|| {
+            degraded(message(), "Check its cable and switch port, with ibstat or ethtool.").on(job, &by_host[host])
+        })
+    });
+    let too_narrow = ports().filter(|(_, _, nic)| nic.is_up).filter_map(|(host, _, nic)| {
+        let pci = nic.pci.as_ref()?;
+        Some(narrow(&name(host, nic), pci.width, pci)?.on(job, &by_host[host]))
+    });
+    let erring = ports().filter_map(|(host, index, nic)| {
+        let errors = profile.telemetry.nics.get(host)?.get(index)?.errors.filter(|&errors| errors > 0)?;
+        let message = format!("{} counted {} during the run.", name(host, nic), counted(errors as usize, "error"));
+        Some(
+            degraded(message, "Errors on a link mean retries. Clean or replace its cable and transceivers.")
+                .on(job, &by_host[host]),
+        )
+    });
+    [merged(behind, "port"), merged(too_narrow, "port"), merged(erring, "port")].into_iter().flatten().collect()
+}
+
+pub fn throttled(profile: &Profile) -> Vec<Finding> {
+    let job = &profile.job;
+    let gpus = profile.telemetry.gpus.iter().enumerate().take(job.gpus.len());
+    let slowed = gpus.filter(|(_, seen)| seen.throttled_looks > 0 && seen.throttled_looks as f64 >= THROTTLED_SHARE * seen.looks as f64).map(|(gpu, seen)| {
+        let clock = seen.throttled_clock_mhz.map(|clock| format!(", down to {clock} MHz")).unwrap_or_default();
+        let case = seen.throttled_case.and_then(|case| profile.cases.get(case)).map(|case| format!(", first during {}", case.label())).unwrap_or_default();
+        let reasons = joined(throttle_names(seen.clock_event_reasons), ", ");
+        let message = format!("{} was throttled ({reasons}) in {} of {}{clock}{case}.", job.gpu_name(gpu), seen.throttled_looks, counted(seen.looks as usize, "reading"));
+        let advice = "For heat, check fans, airflow and the heat sink. For power, compare its limit with the others' and check the supplies.";
+        on_gpu(Finding::new(Kind::Throttled, Severity::Warning, message, advice), job, gpu)
+    });
+    merged(slowed, "GPU").into_iter().collect()
+}

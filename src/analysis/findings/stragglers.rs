@@ -1,0 +1,93 @@
+//! Ranks that the others keep waiting for.
+
+use crate::analysis::standings::lower_median;
+use crate::model::{Case, Finding, Kind, Memory, Phase, Profile, Severity, Workload};
+use crate::stats::median;
+use crate::text::counted;
+use crate::units::{Nanos, Rank};
+
+/// Ranks leave a healthy barrier up to about one small collective apart, so lateness counts from a few
+/// times that, within these bounds.
+const LATE: (Nanos, Nanos) = (Nanos(50_000), Nanos::from_millis(1));
+/// A straggler is behind in this share of the cases.
+const HABIT: f64 = 0.75;
+const FEWEST_SAMPLES: u64 = 5;
+/// Shorter kernels are mostly overhead.
+const SHORTEST_KERNEL: Nanos = Nanos(100_000);
+/// Every sample of more cases than this would cost time and tell no more.
+const MOST_CASES: usize = 48;
+
+fn telling(profile: &Profile, wanted: impl Fn(&Case) -> bool) -> Vec<&Case> {
+    let all = profile.cases.iter().map(AsRef::as_ref);
+    let cases: Vec<&Case> = all
+        .filter(|case: &&Case| {
+            case.ranks == profile.job.ranks.len() && case.samples >= Some(FEWEST_SAMPLES) && wanted(case)
+        })
+        .collect();
+    cases.iter().copied().step_by(cases.len().div_ceil(MOST_CASES).max(1)).collect()
+}
+
+/// The ranks whose value is over the limit for the case's median in most cases.
+fn habitual(values: &[&[Nanos]], limit: impl Fn(Nanos) -> u64) -> Vec<Rank> {
+    let mut strikes = vec![0; values.first().map_or(0, |ranks| ranks.len())];
+    for ranks in values {
+        let limit = limit(lower_median(ranks).unwrap_or_default());
+        strikes.iter_mut().zip(*ranks).for_each(|(count, value)| *count += usize::from(value.0 > limit));
+    }
+    (0..strikes.len()).filter(|&rank| strikes[rank] as f64 >= HABIT * values.len() as f64).collect()
+}
+
+pub fn late_arrivals(profile: &Profile) -> Vec<Finding> {
+    let cases = telling(profile, |case| !case.per_rank.late_ns.is_empty());
+    let Some(quickest) = cases.iter().filter_map(|case| case.split()).map(|(_, transfer)| transfer).min() else {
+        return Vec::new();
+    };
+    let clock_error = profile.clock_error_ns.unwrap_or_default();
+    let allowance = quickest.0.saturating_mul(3).clamp(LATE.0.0, LATE.1.0).max(clock_error.0.saturating_mul(2));
+    let lateness: Vec<&[Nanos]> = cases.iter().map(|case| case.per_rank.late_ns.as_slice()).collect();
+    let usual = |rank: Rank| median(lateness.iter().map(|ranks| ranks[rank])).unwrap_or_default();
+    let mut ranks = habitual(&lateness, |median| median.0.saturating_add(allowance));
+    let Some(worst) = ranks.iter().copied().max_by_key(|&rank| usual(rank)) else { return Vec::new() };
+    // A rank that is held up a little by the real straggler is its victim.
+    let half_as_late = usual(worst).0 / 2;
+    ranks.retain(|&rank| usual(rank).0 >= half_as_late);
+    let last = cases.iter().map(|case| usize::from(case.per_rank.last_percent[worst])).sum::<usize>() / cases.len();
+    let who = if ranks.len() == 1 { "arrives late:".into() } else { format!("arrive late: rank {worst}") };
+    let message = format!(
+        "{} {who} typically {} after the first rank, and last in {last}% of the samples of {} (clocks agree to {clock_error}).",
+        profile.job.locate(&ranks),
+        usual(worst),
+        counted(cases.len(), "case"),
+    );
+    let advice = "Every other rank waits for it. Look for another process or an interrupt load on its cores, a power-saving governor, or a slow link into its host.";
+    vec![Finding::new(Kind::Straggler, Severity::Warning, message, advice).on(&profile.job, &ranks)]
+}
+
+pub fn slow_computers(profile: &Profile) -> Vec<Finding> {
+    // Cores share caches and memory channels unevenly; GPUs of one model should agree closely.
+    let on = |(memory, factor): (Memory, f64)| {
+        let cases = telling(profile, |case| case.workload == Workload::Dot && case.memory == memory);
+        let kernels = cases.iter().filter_map(|case| case.per_rank.phase(Phase::Kernel));
+        let kernels: Vec<&[Nanos]> = kernels.filter(|ranks| lower_median(ranks) >= Some(SHORTEST_KERNEL)).collect();
+        let ranks = habitual(&kernels, |median| (median.0 as f64 * factor) as u64);
+        let longest = kernels.iter().max_by_key(|ranks| ranks[0])?;
+        let (worst, peers) = (ranks.iter().map(|&rank| longest[rank]).max()?, lower_median(longest)?);
+        let (processor, advice) = match memory {
+            Memory::Host => (
+                "CPU",
+                "Compare its cores with the others': binding, clock speed, other load, and the memory channels of its NUMA node.",
+            ),
+            Memory::Gpu => (
+                "GPU",
+                "Compare its GPU with the others in the GPUs tab: clocks, throttling, temperature and other processes.",
+            ),
+        };
+        let message = format!(
+            "dot on the {processor} is slow for {}: {worst} where its peers take {peers}, {:.1}x as long.",
+            profile.job.locate(&ranks),
+            worst.ratio_to(peers)
+        );
+        Some(Finding::new(Kind::Straggler, Severity::Warning, message, advice).on(&profile.job, &ranks))
+    };
+    [(Memory::Host, 1.6), (Memory::Gpu, 1.2)].into_iter().filter_map(on).collect()
+}

@@ -1,0 +1,66 @@
+//! NCCL taking a slower way than the hardware offers.
+
+use std::collections::BTreeSet;
+
+use super::merged;
+use crate::model::{Finding, Kind, Profile, Route, Severity, Transport};
+use crate::text::{abridged, counted};
+
+fn hosts_where(profile: &Profile, test: impl Fn(&Transport) -> bool) -> Vec<String> {
+    let hosts: BTreeSet<&str> = profile
+        .transports
+        .iter()
+        .filter(|transport| test(transport))
+        .map(|transport| transport.host.as_str())
+        .collect();
+    hosts.into_iter().map(String::from).collect()
+}
+
+/// On one host NCCL loads a network too, and never uses it.
+fn crosses_hosts(profile: &Profile) -> bool {
+    profile.job.hosts.len() > 1 || hosts_where(profile, |_| true).len() > 1
+}
+
+pub fn socket_fallback(profile: &Profile) -> Vec<Finding> {
+    let hosts = hosts_where(profile, Transport::is_socket);
+    if hosts.is_empty() || !crosses_hosts(profile) {
+        return Vec::new();
+    }
+    let message = format!("NCCL crosses hosts over TCP sockets on {}.", abridged(&hosts));
+    let advice = "If these hosts have RDMA, check ibv_devinfo inside the job, NCCL_IB_DISABLE, NCCL_IB_HCA and NCCL_NET, and that any network plugin loads.";
+    vec![Finding { hosts, ..Finding::new(Kind::SocketFallback, Severity::Warning, message, advice) }]
+}
+
+pub fn no_gdr(profile: &Profile) -> Vec<Finding> {
+    let is_rdma = |transport: &Transport| transport.via.starts_with("NET/") && !transport.is_socket();
+    let with = hosts_where(profile, |transport| is_rdma(transport) && transport.via.contains("/GDRDMA"));
+    let hosts = hosts_where(profile, |transport| is_rdma(transport) && with.binary_search(&transport.host).is_err());
+    if hosts.is_empty() {
+        return Vec::new();
+    }
+    // Everywhere, it may be deliberate. On some hosts only, it is a fault.
+    let (severity, contrast) = if with.is_empty() {
+        (Severity::Info, String::new())
+    } else {
+        (Severity::Warning, format!(", unlike {}", counted(with.len(), "other host")))
+    };
+    let message = format!(
+        "NCCL's network channels go through host memory, without GPUDirect RDMA, on {}{contrast}.",
+        abridged(&hosts)
+    );
+    let advice = "Check that nvidia-peermem is loaded or DMA-BUF works there, and that NCCL_NET_GDR_LEVEL allows the distance between GPU and NIC.";
+    vec![Finding { hosts, ..Finding::new(Kind::NoGdr, severity, message, advice) }]
+}
+
+pub fn p2p_unused(profile: &Profile) -> Vec<Finding> {
+    let job = &profile.job;
+    let detours = profile.transports.iter().filter_map(|transport| {
+        let (from, to) = transport.ranks?;
+        let gpu = |rank: usize| Some(&job.gpus[job.ranks.get(rank)?.gpu?]);
+        let Route::NvLink(links) = gpu(from)?.route_to(gpu(to)?) else { return None };
+        let message = format!("NCCL goes through host memory from rank {from} to {}, although {} join their GPUs.", job.locate(&[to]), counted(links, "NVLink"));
+        let advice = "Check NCCL_P2P_DISABLE and NCCL_P2P_LEVEL, and that each rank can see the other's GPU: a scheduler that hides GPUs also hides the way to them.";
+        Some(Finding::new(Kind::P2pUnused, Severity::Warning, message, advice).on(job, &[from, to]))
+    });
+    merged(detours, "pair").into_iter().collect()
+}

@@ -1,0 +1,93 @@
+//! A link matrix laid out for drawing, with each link held against its class.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use crate::model::{Job, Link, LinkClass, LinkMatrix};
+use crate::stats::median;
+use crate::units::{Bandwidth, Nanos};
+
+#[derive(Clone, Copy)]
+pub struct Speed {
+    pub rate: Bandwidth,
+    /// Its time over its class's norm.
+    pub slowness: f64,
+}
+
+pub struct Cell {
+    pub row: usize,
+    pub column: usize,
+    pub link: Link,
+    pub class: LinkClass,
+    pub speed: Speed,
+}
+
+pub struct ClassSummary {
+    pub class: LinkClass,
+    pub links: usize,
+    pub latency: Nanos,
+    pub median: Bandwidth,
+    pub slowest: Link,
+}
+
+pub struct LinkMap {
+    pub matrix: Arc<LinkMatrix>,
+    /// Slowest for its class first.
+    pub cells: Vec<Cell>,
+    pub classes: Vec<ClassSummary>,
+    /// By host: the medians of its links to other hosts, and from them.
+    pub sending: BTreeMap<usize, Speed>,
+    pub receiving: BTreeMap<usize, Speed>,
+    /// By GPU: the median of its links to the others of its host.
+    pub gpus: BTreeMap<usize, Speed>,
+}
+
+impl LinkMap {
+    pub fn of(job: &Job, matrix: &Arc<LinkMatrix>) -> Self {
+        let position: HashMap<usize, usize> = matrix.endpoints.iter().copied().zip(0..).collect();
+        let (mut cells, mut classes) = (Vec::new(), Vec::new());
+        for class in matrix.classes(job) {
+            let norm = class.norm().time_ns;
+            cells.extend(class.links.iter().filter_map(|&&link| {
+                let speed = Speed { rate: matrix.bandwidth(link.time()), slowness: link.time().ratio_to(norm) };
+                Some(Cell {
+                    row: *position.get(&link.from)?,
+                    column: *position.get(&link.to)?,
+                    link,
+                    class: class.class,
+                    speed,
+                })
+            }));
+            let middle =
+                |time: fn(&Link) -> Nanos| median(class.links.iter().map(|link| time(link))).unwrap_or_default();
+            classes.extend(class.links.iter().max_by_key(|link| link.time()).map(|&&slowest| ClassSummary {
+                class: class.class,
+                links: class.links.len(),
+                latency: middle(|link| link.latency_ns),
+                median: matrix.bandwidth(middle(Link::time)),
+                slowest,
+            }));
+        }
+        cells.sort_unstable_by(|a, b| b.speed.slowness.total_cmp(&a.speed.slowness));
+        let host = |cell: &Cell, rank: usize| (cell.class == LinkClass::AcrossHosts).then(|| job.ranks[rank].host);
+        Self {
+            sending: medians(&cells, |cell| host(cell, cell.link.from)),
+            receiving: medians(&cells, |cell| host(cell, cell.link.to)),
+            gpus: medians(&cells, |cell| {
+                job.ranks[cell.link.from].gpu.filter(|_| matches!(cell.class, LinkClass::BetweenGpus(_)))
+            }),
+            matrix: matrix.clone(),
+            cells,
+            classes,
+        }
+    }
+}
+
+fn medians(cells: &[Cell], key: impl Fn(&Cell) -> Option<usize>) -> BTreeMap<usize, Speed> {
+    let mut groups: BTreeMap<usize, Vec<Speed>> = BTreeMap::new();
+    for cell in cells {
+        key(cell).into_iter().for_each(|key| groups.entry(key).or_default().push(cell.speed));
+    }
+    // Cells come slowest first. Of two the better is taken, so that a bad peer does not tar a healthy host.
+    groups.into_iter().map(|(key, speeds)| (key, speeds[speeds.len() / 2])).collect()
+}

@@ -1,0 +1,98 @@
+//! What a backend must supply to run the collectives. Inputs and checks are the same for all.
+
+use super::{Call, Phases, Runner, Support, Timed, Transfer, Workspace};
+use crate::fault::Fault;
+use crate::group::Group;
+use crate::model::Task;
+use crate::units::Bytes;
+
+/// The methods mean what those of `Runner` and `Timed` do.
+pub trait Collectives {
+    /// Whether an in-place reduce-scatter leaves its result at the start of the buffer, as MPI does,
+    /// rather than in the rank's own block, as NCCL does.
+    const SCATTERS_TO_START: bool = false;
+    const TIMES_PHASES_APART: bool = false;
+
+    fn support(&self, task: &Task, ranks: usize) -> Support;
+
+    fn reserve(&mut self, _group: &Group, _size: Bytes) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn arm(&mut self, _with_phases: bool) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn start(&mut self, call: &Call) -> Result<(), Fault>;
+
+    fn finish(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn take_phases(&mut self, _phases: &mut Phases) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn transfer(&mut self, transfer: &Transfer) -> Result<(), Fault>;
+}
+
+struct Prepared<'a, T> {
+    backend: &'a mut T,
+    call: Call<'a>,
+}
+
+impl<T: Collectives> Runner for T {
+    fn support(&self, task: &Task, ranks: usize) -> Support {
+        Collectives::support(self, task, ranks)
+    }
+
+    /// Connecting involves every rank, so it comes before anything that one rank might fail alone.
+    fn reserve(&mut self, group: &Group, workspace: &mut Workspace, size: Bytes) -> Result<(), Fault> {
+        Collectives::reserve(self, group, size)?;
+        workspace.reserve(size)
+    }
+
+    fn prepare<'a>(
+        &'a mut self,
+        workspace: &'a mut Workspace,
+        task: &Task,
+        salt: Option<u64>,
+    ) -> Result<Box<dyn Timed + 'a>, Fault> {
+        let layout = workspace.layout(task, T::SCATTERS_TO_START);
+        match salt {
+            Some(salt) => workspace.load_for_check(&layout, salt)?,
+            None => workspace.load_for_timing(&layout)?,
+        }
+        Ok(Box::new(Prepared { backend: self, call: workspace.call(&layout) }))
+    }
+
+    fn check(&mut self, workspace: &mut Workspace, task: &Task, salt: u64) -> Result<Option<String>, Fault> {
+        workspace.check(&workspace.layout(task, T::SCATTERS_TO_START), salt)
+    }
+
+    fn transfer(&mut self, transfer: &Transfer) -> Result<(), Fault> {
+        Collectives::transfer(self, transfer)
+    }
+}
+
+impl<T: Collectives> Timed for Prepared<'_, T> {
+    fn times_phases_apart(&self) -> bool {
+        T::TIMES_PHASES_APART
+    }
+
+    fn arm(&mut self, with_phases: bool) -> Result<(), Fault> {
+        self.backend.arm(with_phases)
+    }
+
+    fn start(&mut self) -> Result<(), Fault> {
+        self.backend.start(&self.call)
+    }
+
+    fn finish(&mut self) -> Result<(), Fault> {
+        self.backend.finish()
+    }
+
+    fn take_phases(&mut self, phases: &mut Phases) -> Result<(), Fault> {
+        self.backend.take_phases(phases)
+    }
+}

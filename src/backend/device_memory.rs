@@ -1,0 +1,52 @@
+//! Buffers in GPU memory, filled and checked on the device.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::{Side, Storage};
+use crate::fault::Fault;
+use crate::gpu::{Device, DeviceBuffer};
+
+pub struct DeviceMemory {
+    device: Rc<Device>,
+    buffers: Vec<DeviceBuffer>,
+}
+
+impl DeviceMemory {
+    pub fn new(device: Rc<Device>) -> Self {
+        Self { device, buffers: Vec::new() }
+    }
+}
+
+impl Storage for DeviceMemory {
+    fn allocate(&mut self, bytes: usize) -> Result<(), Fault> {
+        self.buffers.clear();
+        self.buffers = vec![DeviceBuffer::new(bytes)?, DeviceBuffer::new(bytes)?];
+        Ok(())
+    }
+
+    fn address(&mut self, side: Side) -> *mut u8 {
+        self.buffers[side as usize].at(&(0..0))
+    }
+
+    fn fill(&mut self, side: Side, range: Range<usize>, tile: &[u8]) -> Result<(), Fault> {
+        self.buffers[side as usize].fill(&self.device.stream, &range, tile)
+    }
+
+    fn first_difference(
+        &mut self,
+        side: Side,
+        range: Range<usize>,
+        tile: &[u8],
+        width: usize,
+        tolerance: u64,
+    ) -> Result<Option<(usize, Vec<u8>)>, Fault> {
+        let (buffer, stream) = (&self.buffers[side as usize], &self.device.stream);
+        let Some(index) = self.device.kernels.first_difference(stream, (buffer, &range), tile, width, tolerance)?
+        else {
+            return Ok(None);
+        };
+        let start = range.start + index * width;
+        Ok(Some((index, buffer.read(stream, &(start..start + width))?)))
+    }
+}

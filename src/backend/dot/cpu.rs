@@ -1,0 +1,81 @@
+//! `dot` on the cores that the rank is bound to.
+
+use std::time::Instant;
+
+use super::crew::Crew;
+use super::{Ledger, OVERHANG, support};
+use crate::backend::{HostMemory, Phases, Runner, Storage, Support, Timed, Workspace};
+use crate::fault::Fault;
+use crate::group::Group;
+use crate::model::{Phase, Task};
+use crate::units::{Bytes, Nanos};
+
+pub struct CpuDot {
+    ledger: Ledger,
+    cores: Vec<usize>,
+    /// Its own, so that the collectives' rounds do not overwrite gigabytes of input.
+    vectors: HostMemory,
+    capacity: Option<Bytes>,
+}
+
+struct Prepared<'a> {
+    ledger: &'a mut Ledger,
+    crew: Crew<'a>,
+    kernel_time: Nanos,
+}
+
+impl CpuDot {
+    /// `cores` are this rank's alone.
+    pub fn new(group: &Group, cores: Vec<usize>) -> Self {
+        Self { ledger: Ledger::new(group), cores, vectors: HostMemory::default(), capacity: None }
+    }
+}
+
+impl Runner for CpuDot {
+    fn support(&self, task: &Task, _ranks: usize) -> Support {
+        support(task, None)
+    }
+
+    fn reserve(&mut self, _group: &Group, _workspace: &mut Workspace, size: Bytes) -> Result<(), Fault> {
+        if Some(size) > self.capacity {
+            (self.capacity, self.ledger.loaded) = (None, None);
+            self.vectors.allocate(size.0 as usize + OVERHANG)?;
+            self.capacity = Some(size);
+        }
+        Ok(())
+    }
+
+    fn prepare<'a>(
+        &'a mut self,
+        _: &'a mut Workspace,
+        task: &Task,
+        _salt: Option<u64>,
+    ) -> Result<Box<dyn Timed + 'a>, Fault> {
+        let (dtype, pairs) = self.ledger.load(task, self.vectors.both());
+        let vectors = self.vectors.both().map(|vector| &vector[..pairs * dtype.width()]);
+        Ok(Box::new(Prepared {
+            ledger: &mut self.ledger,
+            crew: Crew::new(dtype, vectors, &self.cores),
+            kernel_time: Nanos(0),
+        }))
+    }
+
+    fn check(&mut self, _: &mut Workspace, task: &Task, _salt: u64) -> Result<Option<String>, Fault> {
+        Ok(self.ledger.check(task))
+    }
+}
+
+impl Timed for Prepared<'_> {
+    fn start(&mut self) -> Result<(), Fault> {
+        let began = Instant::now();
+        let own = self.crew.dot();
+        let computed = Instant::now();
+        self.kernel_time = (computed - began).into();
+        self.ledger.reduce(own, computed)
+    }
+
+    fn take_phases(&mut self, phases: &mut Phases) -> Result<(), Fault> {
+        phases.extend([(Phase::Kernel, self.kernel_time), (Phase::Reduce, self.ledger.reduce_time)]);
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! GPU buffers through any MPI: out to pinned memory, the collective there, and back.
+//!
+//! Every collective treats each position within a block on its own. So a call is cut into chunks that
+//! take the same slice of every block, and each chunk is a whole collective with a smaller count. While
+//! MPI works on one chunk, the next is copied out on the rank's stream and the last in on a second one.
+//! A chunk writes only positions that it has already read, so this is safe in place too.
+#![allow(unsafe_code)]
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::{Call, Collectives, Completion, Mpi, Phases, Side, Support, Transfer};
+use crate::collective::Seat;
+use crate::fault::Fault;
+use crate::gpu::{Device, Event, PinnedBuffer, Stream};
+use crate::group::Group;
+use crate::model::{Memory, Phase, Task};
+use crate::units::{Bytes, Nanos};
+
+const MOST_CHUNKS: usize = 16;
+/// A copy must be about this long for its set-up time not to matter.
+const SHORTEST_COPY: usize = 2 << 20;
+
+struct ChunkEvents {
+    copied_out: Event,
+    copying_in: Event,
+    copied_in: Event,
+}
+
+pub struct HostTransfer {
+    mpi: Mpi,
+    device: Rc<Device>,
+    inbound: Stream,
+    /// For sending and for receiving.
+    staging: Vec<PinnedBuffer>,
+    began: Event,
+    events: Vec<ChunkEvents>,
+    /// Of the latest call.
+    chunks: usize,
+    mpi_time: Duration,
+}
+
+impl HostTransfer {
+    pub fn new(group: &Group, device: Rc<Device>) -> Result<Self, Fault> {
+        let events =
+            |_| Ok(ChunkEvents { copied_out: Event::new()?, copying_in: Event::new()?, copied_in: Event::new()? });
+        Ok(Self {
+            mpi: Mpi::new(group, Completion::Blocking, Memory::Host),
+            device,
+            inbound: Stream::new()?,
+            staging: Vec::new(),
+            began: Event::new()?,
+            events: (0..MOST_CHUNKS).map(events).collect::<Result<_, Fault>>()?,
+            chunks: 0,
+            mpi_time: Duration::ZERO,
+        })
+    }
+}
+
+impl Collectives for HostTransfer {
+    fn support(&self, task: &Task, ranks: usize) -> Support {
+        self.mpi.support(task, ranks)
+    }
+
+    fn reserve(&mut self, _group: &Group, size: Bytes) -> Result<(), Fault> {
+        let bytes = size.0 as usize;
+        if self.staging.first().is_none_or(|buffer| buffer.len() < bytes) {
+            self.staging.clear();
+            self.staging = vec![PinnedBuffer::new(bytes)?, PinnedBuffer::new(bytes)?];
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, call: &Call) -> Result<(), Fault> {
+        let (seat, width, outbound) = (call.seat, call.dtype.width(), &self.device.stream);
+        let (rules, one_element) = (call.collective.rules(), Seat { count: 1, ..seat });
+        let blocks = [(rules.input)(one_element).len(), (rules.output)(one_element).len()];
+        let block_bytes = seat.count * width;
+        self.chunks = (block_bytes / SHORTEST_COPY).clamp(1, MOST_CHUNKS);
+        // A chunk's bytes within each block, and where its slices lie, packed, in a staging buffer.
+        let chunk_count = self.chunks;
+        let slice =
+            |chunk: usize| chunk * seat.count / chunk_count * width..(chunk + 1) * seat.count / chunk_count * width;
+        let staged = |side: Side, chunk: usize| {
+            let (slice, blocks) = (slice(chunk), blocks[side as usize]);
+            self.staging[side as usize].at(&(slice.start * blocks..slice.end * blocks))
+        };
+
+        outbound.mark(&self.began)?;
+        for (chunk, events) in self.events[..self.chunks].iter().enumerate() {
+            let (slice, host) = (slice(chunk), staged(Side::Send, chunk));
+            for block in 0..blocks[0] {
+                // SAFETY: the slice lies within the call's input, and MPI reads the copy only after its event.
+                unsafe {
+                    outbound.copy(
+                        host.wrapping_add(block * slice.len()),
+                        call.input.wrapping_add(block * block_bytes + slice.start),
+                        slice.len(),
+                    )
+                }?;
+            }
+            outbound.mark(&events.copied_out)?;
+        }
+        self.mpi_time = Duration::ZERO;
+        for (chunk, events) in self.events[..self.chunks].iter().enumerate() {
+            let (slice, input, output) = (slice(chunk), staged(Side::Send, chunk), staged(Side::Receive, chunk));
+            events.copied_out.wait()?;
+            let began = Instant::now();
+            self.mpi.start(&Call {
+                seat: Seat { count: slice.len() / width, ..seat },
+                in_place: false,
+                input,
+                output,
+                ..*call
+            })?;
+            self.mpi_time += began.elapsed();
+            self.inbound.mark(&events.copying_in)?;
+            for block in 0..blocks[1] {
+                // SAFETY: the slice lies within the call's output, and the stream is waited for below.
+                unsafe {
+                    self.inbound.copy(
+                        call.output.wrapping_add(block * block_bytes + slice.start),
+                        output.wrapping_add(block * slice.len()),
+                        slice.len(),
+                    )
+                }?;
+            }
+            self.inbound.mark(&events.copied_in)?;
+        }
+        // The next call would reuse the staging buffers, so even pipelined calls wait here.
+        self.inbound.wait()
+    }
+
+    fn take_phases(&mut self, phases: &mut Phases) -> Result<(), Fault> {
+        let events = &self.events[..self.chunks];
+        let copy_out = events[self.chunks - 1].copied_out.since(&self.began)?;
+        let copy_in =
+            events.iter().map(|chunk| Ok(chunk.copied_in.since(&chunk.copying_in)?.0)).sum::<Result<u64, Fault>>()?;
+        phases.extend([
+            (Phase::CopyOut, copy_out),
+            (Phase::Mpi, self.mpi_time.into()),
+            (Phase::CopyIn, Nanos(copy_in)),
+        ]);
+        Ok(())
+    }
+
+    fn transfer(&mut self, transfer: &Transfer) -> Result<(), Fault> {
+        let (stream, host) = (&self.device.stream, self.staging[transfer.side as usize].at(&(0..transfer.bytes)));
+        let copy = |to, from| {
+            // SAFETY: both sides hold the message, and the stream is waited for at once.
+            unsafe { stream.copy(to, from, transfer.bytes) }?;
+            stream.wait()
+        };
+        if transfer.side == Side::Send {
+            copy(host, transfer.address)?;
+        }
+        self.mpi.transfer(&Transfer { address: host, ..*transfer })?;
+        if transfer.side == Side::Receive { copy(transfer.address, host) } else { Ok(()) }
+    }
+}

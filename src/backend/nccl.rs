@@ -1,0 +1,203 @@
+//! NCCL's collectives, on the rank's own stream. The four that NCCL 2.18 lacks are grouped sends and receives.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::rc::Rc;
+
+use super::{Call, Collectives, Phases, Side, Support, Transfer, Unsupported};
+use crate::collective::{Collective, DataType, Op};
+use crate::fault::Fault;
+use crate::gpu::nccl::{Communicator, Library, Reduction, Type};
+use crate::gpu::{Device, DeviceBuffer, Event};
+use crate::group::Group;
+use crate::model::{Phase, Placement, Task};
+use crate::units::{Bytes, Nanos, Rank};
+
+pub struct Nccl {
+    library: Library,
+    device: Rc<Device>,
+    /// Made at first use, because connecting can take many seconds.
+    communicator: Option<Communicator>,
+    /// The byte that a barrier reduces.
+    token: DeviceBuffer,
+    events: [Event; 2],
+    /// The calls since the first event, where this sample has events.
+    calls_between_events: Option<u64>,
+}
+
+fn nccl_type(dtype: DataType) -> Type {
+    match dtype {
+        DataType::I8 => Type::ncclInt8,
+        DataType::U8 => Type::ncclUint8,
+        DataType::I32 => Type::ncclInt32,
+        DataType::U32 => Type::ncclUint32,
+        DataType::I64 => Type::ncclInt64,
+        DataType::U64 => Type::ncclUint64,
+        DataType::F16 => Type::ncclFloat16,
+        DataType::Bf16 => Type::ncclBfloat16,
+        DataType::F32 => Type::ncclFloat32,
+        DataType::F64 => Type::ncclFloat64,
+    }
+}
+
+fn nccl_reduction(op: Op) -> Reduction {
+    match op {
+        Op::Sum => Reduction::ncclSum,
+        Op::Prod => Reduction::ncclProd,
+        Op::Min => Reduction::ncclMin,
+        Op::Max => Reduction::ncclMax,
+        Op::Avg => Reduction::ncclAvg,
+    }
+}
+
+impl Nccl {
+    pub fn new(library: Library, device: Rc<Device>) -> Result<Self, Fault> {
+        let token = DeviceBuffer::new(1)?;
+        token.fill(&device.stream, &(0..1), &[0])?;
+        Ok(Self {
+            library,
+            device,
+            communicator: None,
+            token,
+            events: [Event::new()?, Event::new()?],
+            calls_between_events: None,
+        })
+    }
+
+    fn communicator(&self) -> &Communicator {
+        self.communicator.as_ref().expect("backends are reserved before use")
+    }
+
+    /// Sends the `n`th block of input to the `n`th of `receivers`, and likewise receives, as one group.
+    fn exchange(
+        &self,
+        call: &Call,
+        receivers: impl Iterator<Item = Rank>,
+        senders: impl Iterator<Item = Rank>,
+    ) -> Result<(), Fault> {
+        let Communicator { functions: nccl, handle } = *self.communicator();
+        let (stream, dtype, count) =
+            (Communicator::queue_on(&self.device.stream), nccl_type(call.dtype), call.seat.count);
+        let block = count * call.dtype.width();
+        // In place, a rank's own block is already where it belongs.
+        let moves = |&(_, peer): &(usize, Rank)| !(call.in_place && peer == call.seat.rank);
+        // SAFETY: a `Call` points at one block for each of the peers that its collective's rules give.
+        unsafe {
+            nccl.check((nccl.group_start)())?;
+            for (index, peer) in receivers.enumerate().filter(moves) {
+                nccl.check((nccl.send)(
+                    call.input.wrapping_add(index * block),
+                    count,
+                    dtype,
+                    peer as c_int,
+                    handle,
+                    stream,
+                ))?;
+            }
+            for (index, peer) in senders.enumerate().filter(moves) {
+                nccl.check((nccl.receive)(
+                    call.output.wrapping_add(index * block),
+                    count,
+                    dtype,
+                    peer as c_int,
+                    handle,
+                    stream,
+                ))?;
+            }
+            nccl.check((nccl.group_end)())
+        }
+    }
+}
+
+impl Collectives for Nccl {
+    // Recording events costs microseconds, as much as a small collective does.
+    const TIMES_PHASES_APART: bool = true;
+
+    fn support(&self, task: &Task, _ranks: usize) -> Support {
+        match task.workload.collective() {
+            Some(Collective::AllToAll | Collective::SendRecv) if task.placement == Some(Placement::InPlace) => {
+                Err(Unsupported::Combination("NCCL cannot send from and receive into the same memory"))
+            }
+            Some(Collective::Barrier) => Ok(Some("NCCL has no barrier: this is an all-reduce of one byte")),
+            _ => Ok(None),
+        }
+    }
+
+    fn reserve(&mut self, group: &Group, _size: Bytes) -> Result<(), Fault> {
+        if self.communicator.is_none() {
+            let id = (group.rank == 0).then(|| self.library.unique_id().map_err(|fault| fault.0));
+            let id = group.share(id.as_ref()).map_err(Fault)?;
+            self.communicator = Some(self.library.connect(&id, group.rank, group.size)?);
+        }
+        Ok(())
+    }
+
+    fn arm(&mut self, with_phases: bool) -> Result<(), Fault> {
+        self.calls_between_events = with_phases.then_some(0);
+        if with_phases { self.device.stream.mark(&self.events[0]) } else { Ok(()) }
+    }
+
+    fn start(&mut self, call: &Call) -> Result<(), Fault> {
+        self.calls_between_events = self.calls_between_events.map(|calls| calls + 1);
+        let Communicator { functions: nccl, handle } = *self.communicator();
+        let (stream, dtype, op) =
+            (Communicator::queue_on(&self.device.stream), nccl_type(call.dtype), nccl_reduction(call.op));
+        let Call { input, output, seat, .. } = *call;
+        let (count, root) = (seat.count, seat.root as c_int);
+        let only = |rank: Rank| rank..rank + 1;
+        let all_if_root = 0..if seat.is_root() { seat.ranks } else { 0 };
+        // SAFETY: a `Call` points at the input and output that its collective's rules give, which are NCCL's.
+        nccl.check(unsafe {
+            match call.collective {
+                Collective::AllReduce => (nccl.all_reduce)(input, output, count, dtype, op, handle, stream),
+                Collective::AllGather => (nccl.all_gather)(input, output, count, dtype, handle, stream),
+                Collective::ReduceScatter => (nccl.reduce_scatter)(input, output, count, dtype, op, handle, stream),
+                Collective::Broadcast => (nccl.broadcast)(input, output, count, dtype, root, handle, stream),
+                Collective::Reduce => (nccl.reduce)(input, output, count, dtype, op, root, handle, stream),
+                Collective::AllToAll => return self.exchange(call, 0..seat.ranks, 0..seat.ranks),
+                Collective::Gather => return self.exchange(call, only(seat.root), all_if_root),
+                Collective::Scatter => return self.exchange(call, all_if_root, only(seat.root)),
+                Collective::SendRecv => {
+                    return self.exchange(
+                        call,
+                        only((seat.rank + 1) % seat.ranks),
+                        only((seat.rank + seat.ranks - 1) % seat.ranks),
+                    );
+                }
+                Collective::Barrier => {
+                    let token = self.token.at(&(0..1));
+                    (nccl.all_reduce)(token, token, 1, Type::ncclUint8, Reduction::ncclSum, handle, stream)
+                }
+            }
+        })
+    }
+
+    fn finish(&mut self) -> Result<(), Fault> {
+        if self.calls_between_events.is_some() {
+            self.device.stream.mark(&self.events[1])?;
+        }
+        self.communicator().wait(&self.device.stream)
+    }
+
+    fn take_phases(&mut self, phases: &mut Phases) -> Result<(), Fault> {
+        if let Some(calls) = self.calls_between_events.take() {
+            phases.push((Phase::Device, Nanos(self.events[1].since(&self.events[0])?.0 / calls.max(1))));
+        }
+        self.communicator().check_async()
+    }
+
+    fn transfer(&mut self, transfer: &Transfer) -> Result<(), Fault> {
+        let Communicator { functions: nccl, handle } = *self.communicator();
+        let (stream, peer) = (Communicator::queue_on(&self.device.stream), transfer.peer as c_int);
+        // SAFETY: a `Transfer` points at that many bytes.
+        nccl.check(unsafe {
+            match transfer.side {
+                Side::Send => (nccl.send)(transfer.address, transfer.bytes, Type::ncclUint8, peer, handle, stream),
+                Side::Receive => {
+                    (nccl.receive)(transfer.address, transfer.bytes, Type::ncclUint8, peer, handle, stream)
+                }
+            }
+        })?;
+        self.communicator().wait(&self.device.stream)
+    }
+}

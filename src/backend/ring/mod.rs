@@ -1,0 +1,182 @@
+//! collscope's own ring, on MPI's point-to-point calls. Beside the library's collectives it shows whether
+//! the library or the hardware is the limit.
+#![allow(unsafe_code)]
+
+mod algorithms;
+mod mover;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::c_int;
+use std::time::{Duration, Instant};
+
+use mpi::ffi;
+
+use super::mpi::checked;
+use super::{Call, Collectives, Phases, Support, Transfer, Unsupported};
+use crate::collective::{Collective, Op};
+use crate::fault::Fault;
+use crate::group::Group;
+use crate::model::{Phase, Task};
+use crate::units::Rank;
+use algorithms::{Circle, Reduction};
+use mover::Neighbours;
+
+/// Small enough to stay in a core's cache between arriving, being reduced and being passed on.
+const SEGMENT: usize = 256 << 10;
+const TAG: c_int = 1;
+
+pub struct Ring {
+    circle: Circle,
+    wires: Wires,
+}
+
+struct Wires {
+    comm: ffi::MPI_Comm,
+    left: c_int,
+    right: c_int,
+    /// When the last exchange ended, or the sample began.
+    lap: Instant,
+    /// This sample's time in each round, and its calls.
+    rounds: Vec<Duration>,
+    calls: u32,
+    first_arrival: Option<Duration>,
+}
+
+impl Ring {
+    /// `order` lists the ranks around the ring.
+    pub fn new(group: &Group, order: Vec<Rank>) -> Self {
+        let circle = Circle::new(order, group.rank, SEGMENT);
+        let (left, right) = (circle.behind(1) as c_int, circle.behind(group.size - 1) as c_int);
+        Self {
+            circle,
+            wires: Wires {
+                comm: group.data(),
+                left,
+                right,
+                lap: Instant::now(),
+                rounds: Vec::new(),
+                calls: 0,
+                first_arrival: None,
+            },
+        }
+    }
+}
+
+impl Neighbours for Wires {
+    fn exchange(
+        &mut self,
+        round: usize,
+        send: &[u8],
+        receive: &mut [u8],
+        meanwhile: impl FnOnce(),
+    ) -> Result<(), Fault> {
+        // SAFETY: both slices stay borrowed until their requests end. After an error the process exits.
+        unsafe {
+            let (byte, ignore) = (ffi::RSMPI_UINT8_T, ffi::RSMPI_STATUS_IGNORE);
+            let [mut incoming, mut outgoing] = [ffi::RSMPI_REQUEST_NULL; 2];
+            if !receive.is_empty() {
+                checked(ffi::MPI_Irecv(
+                    receive.as_mut_ptr().cast(),
+                    receive.len() as c_int,
+                    byte,
+                    self.left,
+                    TAG,
+                    self.comm,
+                    &raw mut incoming,
+                ))?;
+            }
+            if !send.is_empty() {
+                checked(ffi::MPI_Isend(
+                    send.as_ptr().cast(),
+                    send.len() as c_int,
+                    byte,
+                    self.right,
+                    TAG,
+                    self.comm,
+                    &raw mut outgoing,
+                ))?;
+            }
+            meanwhile();
+            checked(ffi::MPI_Wait(&raw mut incoming, ignore))?;
+            self.first_arrival.get_or_insert_with(|| self.lap.elapsed());
+            checked(ffi::MPI_Wait(&raw mut outgoing, ignore))?;
+        }
+        let began = std::mem::replace(&mut self.lap, Instant::now());
+        self.rounds.resize(self.rounds.len().max(round + 1), Duration::ZERO);
+        self.rounds[round] += self.lap - began;
+        Ok(())
+    }
+}
+
+impl Collectives for Ring {
+    fn support(&self, task: &Task, ranks: usize) -> Support {
+        match task.workload.collective() {
+            _ if task.op == Some(Op::Avg) => Err(Unsupported::Combination("the ring has no avg reduction")),
+            Some(Collective::AllGather) if c_int::try_from(task.bytes.0 / ranks as u64).is_err() => {
+                Err(Unsupported::Size("the ring sends a rank's block as one message, which MPI limits to 2 GiB"))
+            }
+            Some(Collective::AllGather) => {
+                Ok((task.input_buffers > 1).then_some("the ring takes each rank's block from several input buffers"))
+            }
+            Some(Collective::AllReduce | Collective::ReduceScatter | Collective::Broadcast) => Ok(None),
+            _ => Err(Unsupported::Combination("the ring has all-reduce, all-gather, reduce-scatter and broadcast")),
+        }
+    }
+
+    fn arm(&mut self, _with_phases: bool) -> Result<(), Fault> {
+        self.wires.rounds.clear();
+        (self.wires.calls, self.wires.first_arrival, self.wires.lap) = (0, None, Instant::now());
+        Ok(())
+    }
+
+    fn start(&mut self, call: &Call) -> Result<(), Fault> {
+        let (seat, width) = (call.seat, call.dtype.width());
+        let (block, own_input) = (seat.count * width, (call.collective.rules().input)(seat).len() * width);
+        let reduction = Reduction { dtype: call.dtype, op: call.op };
+        let (circle, wires) = (&mut self.circle, &mut self.wires);
+        wires.calls += 1;
+        // SAFETY: a `Call` points at what its collective's rules give. The input is a separate buffer
+        // unless the call is in place, and then only the one buffer is borrowed.
+        unsafe {
+            let input = (!call.in_place).then(|| std::slice::from_raw_parts(call.input, own_input));
+            let buffer = |address, bytes| std::slice::from_raw_parts_mut(address, bytes);
+            match (call.collective, input) {
+                (Collective::AllReduce, _) => circle.all_reduce(wires, reduction, input, buffer(call.output, block)),
+                (Collective::ReduceScatter, Some(_)) => {
+                    circle.reduce_scatter(wires, reduction, input, buffer(call.output, block))
+                }
+                (Collective::ReduceScatter, None) => {
+                    circle.reduce_scatter(wires, reduction, None, buffer(call.input, own_input))
+                }
+                (Collective::AllGather, _) => {
+                    let inputs = input.into_iter().flat_map(|input| input.chunks((block / call.input_buffers).max(1)));
+                    circle.all_gather(wires, inputs, call.input_buffers, buffer(call.output, block * seat.ranks))
+                }
+                _ => {
+                    // A broadcast's first arrival waits for every hop before it, so it says nothing about this one.
+                    wires.first_arrival = Some(Duration::MAX);
+                    circle.broadcast(
+                        wires,
+                        seat.root,
+                        buffer(if seat.is_root() { call.input } else { call.output }, block),
+                    )
+                }
+            }
+        }
+    }
+
+    fn take_phases(&mut self, phases: &mut Phases) -> Result<(), Fault> {
+        let Wires { rounds, calls, first_arrival, .. } = &self.wires;
+        phases.extend(first_arrival.filter(|&hop| hop != Duration::MAX).map(|hop| (Phase::Hop, hop.into())));
+        if let Some(&slowest) = rounds.iter().max() {
+            let mean = rounds.iter().sum::<Duration>() / rounds.len() as u32;
+            phases.extend([(Phase::Round, (mean / *calls).into()), (Phase::SlowestRound, (slowest / *calls).into())]);
+        }
+        Ok(())
+    }
+
+    fn transfer(&mut self, _transfer: &Transfer) -> Result<(), Fault> {
+        Err(Fault("the ring sends no single messages".into()))
+    }
+}

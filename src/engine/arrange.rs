@@ -1,0 +1,71 @@
+//! Gets every rank ready for a plan, before any of it is measured.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::choose::{LOOPBACK_REMARK, Obstacles};
+use super::expand::{Expansion, Limits, Room, expand};
+use super::step::Step;
+use super::worker::Worker;
+use crate::model::{Backend, Job, Plan, Skipped, Workload};
+use crate::units::Bytes;
+
+pub struct Refusal {
+    pub reason: String,
+    /// Whether buffers were lost on the way, so that an earlier sweep cannot go on either.
+    pub is_final: bool,
+}
+
+impl From<String> for Refusal {
+    fn from(reason: String) -> Self {
+        Self { reason, is_final: false }
+    }
+}
+
+/// Runs on rank 0, which orders the others' steps.
+pub fn arrange(worker: &mut Worker, job: &Job, obstacles: &Obstacles, plan: &Plan) -> Result<Expansion, Refusal> {
+    if let Some((backend, reason)) =
+        plan.backends.iter().find_map(|&backend| Some((backend, obstacles.reason(backend)?)))
+    {
+        return Err(format!("{backend} cannot run: {reason}.").into());
+    }
+    let choices: Vec<(Workload, Vec<Backend>)> =
+        plan.workloads.iter().map(|&workload| (workload, obstacles.backends_for(workload, plan))).collect();
+    let mut room = BTreeMap::new();
+    for backend in choices.iter().flat_map(|(_, backends)| backends).copied().collect::<BTreeSet<_>>() {
+        if let Some(((largest, memory), rank)) = worker.ordered(&Step::Survey(backend)).survey(backend) {
+            room.insert(backend, Room { largest, memory, tightest: job.locate(&[rank]) });
+        }
+    }
+    let ranks = job.ranks.len();
+    let mut expansion = expand(plan, &choices, &Limits { ranks, room, support: &|task| worker.toolbox.support(task) })?;
+
+    if plan.backends.is_empty() && !job.gpus.is_empty() {
+        let unavailable =
+            |backend: Backend| Some(Skipped { what: backend.to_string(), reason: obstacles.reason(backend)?.into() });
+        let all_gpu_backends =
+            unavailable(Backend::HostTransfer).map(|skipped| Skipped { what: "GPU backends".into(), ..skipped });
+        expansion.skipped.extend(all_gpu_backends.or_else(|| unavailable(Backend::Nccl)));
+    }
+    if !job.gpu_sharers().is_empty() {
+        expansion
+            .tasks
+            .iter_mut()
+            .filter(|(task, _)| task.backend == Backend::Nccl)
+            .for_each(|(_, remark)| *remark = Some(LOOPBACK_REMARK));
+    }
+
+    let mut sizes: BTreeMap<Backend, Bytes> = BTreeMap::new();
+    for task in expansion.tasks.iter().map(|(task, _)| task).chain(&expansion.links) {
+        let size = sizes.entry(task.backend).or_default();
+        *size = task.buffer_bytes(ranks).max(*size);
+    }
+    for (backend, size) in sizes {
+        if let Some((rank, failure)) = worker.ordered(&Step::Reserve(backend, size)).reserve(backend, size) {
+            return Err(Refusal {
+                reason: format!("{backend} cannot start on {}: {failure}", job.locate(&[rank])),
+                is_final: true,
+            });
+        }
+    }
+    Ok(expansion)
+}

@@ -1,0 +1,84 @@
+//! Which backends a workload runs on, given what was asked for and what every rank can do.
+
+use std::collections::BTreeMap;
+
+use crate::model::{Backend, Job, Memory, Plan, Workload};
+use crate::text::joined;
+use crate::units::Rank;
+
+pub const LOOPBACK_REMARK: &str =
+    "NCCL ranks share one GPU and talk over loopback: this checks correctness, and its times say nothing about speed";
+
+/// Why the job cannot use a backend.
+pub struct Obstacles(BTreeMap<Backend, String>);
+
+impl Obstacles {
+    /// `per_rank` is what each rank's toolbox lacks.
+    pub fn new(job: &Job, per_rank: Vec<Vec<(Backend, String)>>) -> Self {
+        let mut lacking: BTreeMap<Backend, BTreeMap<String, Vec<Rank>>> = BTreeMap::new();
+        for (rank, obstacles) in per_rank.into_iter().enumerate() {
+            for (backend, reason) in obstacles {
+                lacking.entry(backend).or_default().entry(reason).or_default().push(rank);
+            }
+        }
+        let explain = |reasons: BTreeMap<String, Vec<Rank>>| {
+            joined(reasons.iter().take(3).map(|(reason, ranks)| format!("for {}, {reason}", job.locate(ranks))), "; ")
+        };
+        let mut obstacles: BTreeMap<Backend, String> =
+            lacking.into_iter().map(|(backend, reasons)| (backend, explain(reasons))).collect();
+        if let Some(ranks) = job.gpu_sharers().into_iter().find(|ranks| !pose_as_separate_hosts(job, ranks)) {
+            let reason = format!(
+                "{} share one GPU, and NCCL needs one for each rank. Start fewer ranks, or use host-transfer",
+                job.locate(&ranks)
+            );
+            obstacles.entry(Backend::Nccl).or_insert(reason);
+        }
+        Self(obstacles)
+    }
+
+    pub fn reason(&self, backend: Backend) -> Option<&str> {
+        self.0.get(&backend).map(String::as_str)
+    }
+
+    fn first_usable(&self, choices: &[Backend]) -> Option<Backend> {
+        choices.iter().copied().find(|&backend| self.reason(backend).is_none())
+    }
+
+    /// The named backends that suit the workload or, where none was named for it, the usual ones that can run.
+    pub fn backends_for(&self, workload: Workload, plan: &Plan) -> Vec<Backend> {
+        use Backend::{Cpu, Gpu, GpuHostSum, HostTransfer, Mpi, MpiCuda, Nccl, Ring};
+        let suits = |backend: &Backend| match workload {
+            Workload::Collective(_) => !backend.computes_dot(),
+            Workload::Dot => backend.computes_dot(),
+            Workload::Links => [Mpi, Nccl, MpiCuda, HostTransfer].contains(backend),
+        };
+        let named: Vec<Backend> = plan.backends.iter().copied().filter(suits).collect();
+        if !named.is_empty() {
+            return named;
+        }
+        // Only host-transfer can reduce 16-bit floats.
+        let gpu_mpi = if plan.dtypes.iter().any(|dtype| dtype.width() == 2) {
+            &[HostTransfer][..]
+        } else {
+            &[MpiCuda, HostTransfer]
+        };
+        let usual: &[&[Backend]] = match workload {
+            Workload::Collective(_) => &[&[Mpi], &[Ring], &[Nccl], gpu_mpi],
+            Workload::Dot => &[&[Cpu], &[Gpu], &[GpuHostSum]],
+            Workload::Links => &[&[Mpi], &[Nccl, MpiCuda, HostTransfer]],
+        };
+        let is_wanted =
+            |memory: Memory| plan.backends.is_empty() || plan.backends.iter().any(|named| named.memory() == memory);
+        usual
+            .iter()
+            .filter_map(|choices| self.first_usable(choices))
+            .filter(|backend| is_wanted(backend.memory()))
+            .collect()
+    }
+}
+
+/// NCCL accepts ranks on one GPU if each claims a host of its own.
+fn pose_as_separate_hosts(job: &Job, ranks: &[Rank]) -> bool {
+    let claimed = ranks.iter().filter_map(|&rank| job.software[job.ranks[rank].software].variables.get("NCCL_HOSTID"));
+    claimed.collect::<std::collections::BTreeSet<_>>().len() == ranks.len()
+}

@@ -1,0 +1,136 @@
+//! A rank's GPU side: what it has, and the backends that this allows.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::introduce::GpuReport;
+use super::toolbox::Offer;
+use crate::backend::{Completion, DeviceMemory, Finish, GpuDot, HostTransfer, Mpi, Nccl, Runner, Storage};
+use crate::fault::Fault;
+use crate::gpu::{self, Device, Monitor, NcclLog, Sampler, nccl};
+use crate::group::{self, Group};
+use crate::model::{Backend, Gpu, GpuReading, Memory, Transport};
+use crate::probe::{Launched, System};
+use crate::units::Bytes;
+use crate::wire::Brief;
+
+pub struct Gpus {
+    /// `None` until the rank knows its number on its host.
+    device: Option<Result<Rc<Device>, Fault>>,
+    nccl: Result<nccl::Library, Fault>,
+    monitor: Option<Monitor>,
+    sampler: Option<Sampler>,
+    log: Option<NcclLog>,
+    force_mpi_cuda: bool,
+    telemetry: bool,
+}
+
+impl Gpus {
+    /// Call this before any thread starts, and before `MPI_Init`: without a CUDA context by then, Open MPI 5
+    /// silently drops its CUDA IPC transport.
+    pub fn before_mpi(brief: &Brief) -> Self {
+        let backends = brief.plan.as_ref().map(|plan| &plan.backends);
+        let may_need = |wanted: fn(&Backend) -> bool| {
+            backends.is_some_and(|named| brief.stay || named.is_empty() || named.iter().any(wanted))
+        };
+        let needs_nccl = may_need(|&backend| backend == Backend::Nccl);
+        let log = needs_nccl.then(NcclLog::capture).flatten();
+        let unwanted = Fault("the job was started without GPU backends".into());
+        let present = if may_need(|backend| backend.memory() == Memory::Gpu) {
+            gpu::count_devices().map(drop)
+        } else {
+            Err(unwanted.clone())
+        };
+        let find_nccl =
+            |()| if needs_nccl { nccl::Library::find(brief.nccl_library.as_deref()) } else { Err(unwanted) };
+        Self {
+            nccl: present.clone().and_then(find_nccl),
+            monitor: present.is_ok().then(|| Monitor::open().ok()).flatten(),
+            device: match present {
+                Ok(()) => Launched::local_rank().map(|local_rank| Device::open(local_rank).map(Rc::new)),
+                Err(fault) => Some(Err(fault)),
+            },
+            sampler: None,
+            log,
+            force_mpi_cuda: brief.force_mpi_cuda,
+            telemetry: brief.telemetry,
+        }
+    }
+
+    /// Takes a GPU now, if the launcher did not say which.
+    pub fn report(&mut self, local_rank: usize, system: &System) -> GpuReport {
+        let device = self.device.get_or_insert_with(|| Device::open(local_rank).map(Rc::new)).as_ref().ok();
+        let mut visible: Vec<Gpu> = self.monitor.iter().flat_map(|monitor| monitor.gpus(system)).collect();
+        if let Some(device) = device {
+            // A host's first rank reports for all; under a scheduler each rank may see only its own.
+            visible.retain(|gpu| local_rank == 0 || gpu.pci.address == device.pci_address);
+            if visible.iter().all(|gpu| gpu.pci.address != device.pci_address) {
+                let memory_bytes = device.memory().ok().map(|(_, total)| total);
+                visible.push(Gpu {
+                    name: device.name.clone(),
+                    memory_bytes,
+                    pci: system.pci(&device.pci_address),
+                    ..Gpu::default()
+                });
+            }
+        }
+        GpuReport {
+            visible,
+            own: device.map(|device| (device.pci_address.clone(), device.uuid.clone())),
+            nccl: self.nccl.as_ref().ok().map(|library| library.version.clone()),
+            driver: self.monitor.as_ref().and_then(Monitor::driver_version),
+        }
+    }
+
+    fn device(&self) -> Result<Rc<Device>, Fault> {
+        self.device.clone().expect("the GPU is taken when the ranks are introduced")
+    }
+
+    fn cuda_aware_mpi(&self, group: &Group, completion: Completion) -> Result<Mpi, Fault> {
+        self.device()?;
+        if gpu::mpi_claims_cuda() != Some(true) && !self.force_mpi_cuda {
+            let library = group::library();
+            return Err(Fault(format!(
+                "{library} does not say that it is CUDA-aware; use host-transfer, or --force-mpi-cuda to try anyway"
+            )));
+        }
+        Ok(Mpi::new(group, completion, Memory::Gpu))
+    }
+
+    pub fn backends(&self, group: &Group) -> Vec<(Backend, Offer)> {
+        fn offer(runner: Result<impl Runner + 'static, Fault>) -> Offer {
+            Ok(Box::new(runner?))
+        }
+        let dot = self.device().and_then(|device| GpuDot::new(group, device));
+        let finishing = |finish| offer(dot.as_ref().map(|dot| dot.finishing(finish)).map_err(Fault::clone));
+        vec![
+            (Backend::Nccl, offer(self.device().and_then(|device| Nccl::new(self.nccl.clone()?, device)))),
+            (Backend::MpiCuda, offer(self.cuda_aware_mpi(group, Completion::Blocking))),
+            (Backend::MpiCudaNonblocking, offer(self.cuda_aware_mpi(group, Completion::Nonblocking))),
+            (Backend::HostTransfer, offer(self.device().and_then(|device| HostTransfer::new(group, device)))),
+            (Backend::Gpu, finishing(Finish::OnDevice)),
+            (Backend::GpuHostSum, finishing(Finish::OnHost)),
+        ]
+    }
+
+    pub fn storage(&self) -> Option<Box<dyn Storage>> {
+        Some(Box::new(DeviceMemory::new(self.device().ok()?)))
+    }
+
+    pub fn free_memory(&self) -> Option<Bytes> {
+        self.device().ok()?.memory().ok().map(|(free, _)| free)
+    }
+
+    /// `gpus` are (index in the job, PCI address).
+    pub fn start_sampling(&mut self, gpus: Vec<(usize, String)>) {
+        self.sampler = self.monitor.as_ref().filter(|_| self.telemetry).map(|monitor| monitor.sample(gpus));
+    }
+
+    pub fn readings(&self) -> BTreeMap<usize, GpuReading> {
+        self.sampler.as_ref().map(Sampler::take).unwrap_or_default()
+    }
+
+    pub fn transports(&mut self, has_failed: bool) -> Vec<Transport> {
+        self.log.as_mut().map(|log| log.read(has_failed)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,53 @@
+//! What takes the place of `gpus.rs` in a build without the `cuda` feature.
+#![expect(clippy::unused_self, reason = "the methods mirror those of gpus.rs")]
+
+use std::collections::BTreeMap;
+
+use strum::VariantArray;
+
+use super::introduce::GpuReport;
+use super::toolbox::Offer;
+use crate::backend::Storage;
+use crate::fault::Fault;
+use crate::group::Group;
+use crate::model::{Backend, GpuReading, Memory, Transport};
+use crate::probe::System;
+use crate::units::Bytes;
+use crate::wire::Brief;
+
+pub struct Gpus;
+
+impl Gpus {
+    pub fn before_mpi(_brief: &Brief) -> Self {
+        Self
+    }
+
+    pub fn report(&mut self, _local_rank: usize, _system: &System) -> GpuReport {
+        GpuReport::default()
+    }
+
+    pub fn backends(&self, _group: &Group) -> Vec<(Backend, Offer)> {
+        let on_gpus = Backend::VARIANTS.iter().filter(|backend| backend.memory() == Memory::Gpu);
+        on_gpus
+            .map(|&backend| (backend, Err(Fault("this collscope was built without the cuda feature".into()))))
+            .collect()
+    }
+
+    pub fn storage(&self) -> Option<Box<dyn Storage>> {
+        None
+    }
+
+    pub fn free_memory(&self) -> Option<Bytes> {
+        None
+    }
+
+    pub fn start_sampling(&mut self, _gpus: Vec<(usize, String)>) {}
+
+    pub fn readings(&self) -> BTreeMap<usize, GpuReading> {
+        BTreeMap::new()
+    }
+
+    pub fn transports(&mut self, _has_failed: bool) -> Vec<Transport> {
+        Vec::new()
+    }
+}

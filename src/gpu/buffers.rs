@@ -1,0 +1,106 @@
+//! Device memory, and host memory that the GPU can copy at full speed.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use cudarc::driver::result;
+
+use super::Stream;
+use crate::fault::Fault;
+use crate::units::Bytes;
+
+pub struct DeviceBuffer {
+    address: u64,
+    bytes: usize,
+}
+
+pub struct PinnedBuffer {
+    address: *mut u8,
+    bytes: usize,
+}
+
+fn cannot_allocate(bytes: usize, kind: &str, error: cudarc::driver::DriverError) -> Fault {
+    Fault(format!("cannot allocate {} of {kind} memory: {}", Bytes(bytes as u64), Fault::from(error)))
+}
+
+impl DeviceBuffer {
+    pub fn new(bytes: usize) -> Result<Self, Fault> {
+        // SAFETY: the host never reads this memory in place.
+        let address =
+            unsafe { result::malloc_sync(bytes.max(1)) }.map_err(|error| cannot_allocate(bytes, "GPU", error))?;
+        Ok(Self { address, bytes })
+    }
+
+    /// The device address of a range, which must lie within the buffer.
+    pub fn at(&self, range: &Range<usize>) -> *mut u8 {
+        assert!(range.start <= range.end && range.end <= self.bytes, "{range:?} is outside a device buffer");
+        std::ptr::without_provenance_mut(self.address as usize + range.start)
+    }
+
+    /// Repeats `tile` over the range by doubling what is there, so that only the tile crosses the bus.
+    pub fn fill(&self, stream: &Stream, range: &Range<usize>, tile: &[u8]) -> Result<(), Fault> {
+        let (start, length) = (self.at(range), range.len());
+        let mut filled = tile.len().min(length);
+        // SAFETY: every copy stays within the range, and the stream is waited for while `tile` is borrowed.
+        unsafe {
+            stream.copy(start, tile.as_ptr(), filled)?;
+            while 0 < filled && filled < length {
+                let more = filled.min(length - filled);
+                stream.copy(start.wrapping_add(filled), start, more)?;
+                filled += more;
+            }
+        }
+        stream.wait()
+    }
+
+    pub fn read(&self, stream: &Stream, range: &Range<usize>) -> Result<Vec<u8>, Fault> {
+        let mut bytes = vec![0; range.len()];
+        // SAFETY: both sides hold the range, and the stream is waited for before `bytes` is used.
+        unsafe { stream.copy(bytes.as_mut_ptr(), self.at(range), range.len()) }?;
+        stream.wait()?;
+        Ok(bytes)
+    }
+}
+
+impl PinnedBuffer {
+    /// Without the write-combining that cudarc asks for by default, which makes memory slow for MPI to read.
+    pub fn new(bytes: usize) -> Result<Self, Fault> {
+        // SAFETY: the allocation is zeroed before any slice of it is made.
+        unsafe {
+            let address = result::malloc_host(bytes.max(1), 0)
+                .map_err(|error| cannot_allocate(bytes, "pinned host", error))?
+                .cast::<u8>();
+            address.write_bytes(0, bytes);
+            Ok(Self { address, bytes })
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes
+    }
+
+    /// The address of a range, which must lie within the buffer.
+    pub fn at(&self, range: &Range<usize>) -> *mut u8 {
+        assert!(range.start <= range.end && range.end <= self.bytes, "{range:?} is outside a pinned buffer");
+        self.address.wrapping_add(range.start)
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the allocation is initialised and ours. Whoever queues a copy promises to wait before this.
+        unsafe { std::slice::from_raw_parts_mut(self.address, self.bytes) }
+    }
+}
+
+impl Drop for DeviceBuffer {
+    fn drop(&mut self) {
+        // SAFETY: this is the allocation's last use.
+        let _ = unsafe { result::free_sync(self.address) };
+    }
+}
+
+impl Drop for PinnedBuffer {
+    fn drop(&mut self) {
+        // SAFETY: this is the allocation's last use.
+        let _ = unsafe { result::free_host(self.address.cast()) };
+    }
+}

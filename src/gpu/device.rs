@@ -1,0 +1,108 @@
+//! One rank's GPU. This uses cudarc's thin `result` layer: its safe one allocates from a pool that
+//! breaks CUDA IPC in MPI, and adds driver calls to every launch.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_int};
+
+use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use cudarc::driver::{DriverError, result};
+
+use super::Stream;
+use super::kernels::Kernels;
+use crate::fault::Fault;
+use crate::text::joined;
+use crate::units::Bytes;
+
+pub struct Device {
+    pub name: String,
+    pub uuid: String,
+    /// As sysfs writes it.
+    pub pci_address: String,
+    pub stream: Stream,
+    pub kernels: Kernels,
+}
+
+impl From<DriverError> for Fault {
+    fn from(error: DriverError) -> Self {
+        let words = error.error_string().map(CStr::to_string_lossy).unwrap_or_default();
+        Self(format!("CUDA returned {:?} ({words})", error.0))
+    }
+}
+
+/// The GPUs that this process may use: at least one, or the reason why there is none.
+pub fn count_devices() -> Result<usize, Fault> {
+    // SAFETY: this only loads the driver's library. Without the check cudarc would panic.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Fault("the CUDA driver library (libcuda.so.1) was not found".into()));
+    }
+    match result::init().and_then(|()| result::device::get_count()) {
+        Ok(0) | Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => {
+            let hint =
+                std::env::var("CUDA_VISIBLE_DEVICES").map(|value| format!(" (CUDA_VISIBLE_DEVICES is '{value}')"));
+            Err(Fault(format!("no GPU is visible{}", hint.unwrap_or_default())))
+        }
+        Ok(count) => Ok(count as usize),
+        Err(DriverError(CUresult::CUDA_ERROR_STUB_LIBRARY)) => {
+            Err(Fault("a toolkit's stub libcuda.so hides the driver: take its stubs folder off LD_LIBRARY_PATH".into()))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Whether the MPI library says that it takes device pointers; `None` where it has no way to say. Ask after `MPI_Init`.
+pub fn mpi_claims_cuda() -> Option<bool> {
+    if crate::group::library().contains("CRAY") {
+        return Some(std::env::var("MPICH_GPU_SUPPORT_ENABLED").is_ok_and(|value| value == "1"));
+    }
+    let program = libloading::os::unix::Library::this();
+    // SAFETY: Open MPI and MPICH both declare it as `int MPIX_Query_cuda_support(void)`.
+    unsafe { program.get::<unsafe extern "C" fn() -> c_int>(c"MPIX_Query_cuda_support").ok().map(|query| query() != 0) }
+}
+
+impl Device {
+    /// Makes the GPU current on this thread. The remainder serves both a rank that sees all of its
+    /// host's GPUs and one to which the scheduler shows only its own.
+    pub fn open(local_rank: usize) -> Result<Self, Fault> {
+        let device = result::device::get((local_rank % count_devices()?) as c_int)?;
+        let (mut address, mut uuid) = ([0; 32], sys::CUuuid { bytes: [0; 16] });
+        // SAFETY: `device` came from the driver, the context is never released, and the address keeps its final zero.
+        let (multiprocessors, address) = unsafe {
+            result::ctx::set_current(result::primary_ctx::retain(device)?)?;
+            sys::cuDeviceGetPCIBusId(address.as_mut_ptr(), 31, device).result()?;
+            // Unlike the first version, this one tells MIG instances apart.
+            sys::cuDeviceGetUuid_v2(&raw mut uuid, device).result()?;
+            let multiprocessors = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+            (result::device::get_attribute(device, multiprocessors)?, CStr::from_ptr(address.as_ptr()))
+        };
+        Ok(Self {
+            name: result::device::get_name(device)?,
+            uuid: joined(uuid.bytes.map(|byte| format!("{byte:02x}")), ""),
+            pci_address: sysfs_address(&address.to_string_lossy()),
+            stream: Stream::new()?,
+            kernels: Kernels::load(multiprocessors as u32)?,
+        })
+    }
+
+    /// Free and total.
+    #[expect(clippy::unused_self, reason = "an open device proves that its context is current")]
+    pub fn memory(&self) -> Result<(Bytes, Bytes), Fault> {
+        let (free, total) = result::mem_get_info()?;
+        Ok((Bytes(free as u64), Bytes(total as u64)))
+    }
+}
+
+/// CUDA and NVML write PCI addresses in capitals, and NVML pads the domain to eight digits.
+pub fn sysfs_address(address: &str) -> String {
+    let (domain, rest) = address.split_once(':').unwrap_or(("", address));
+    format!("{:0>4}:{rest}", domain.trim_start_matches('0')).to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn cuda_nvml_and_sysfs_addresses_agree() {
+        for address in ["0000:3B:00.0", "00000000:3B:00.0"] {
+            assert_eq!(super::sysfs_address(address), "0000:3b:00.0");
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! NCCL's functions, resolved by hand from whichever file holds them. Only what NCCL 2.18 has is used.
+//! RCCL has the same functions, so it needs another file name and a HIP device, but nothing new here.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int};
+use std::path::{Path, PathBuf};
+
+use cudarc::driver::sys::CUstream;
+use cudarc::nccl::sys::{ncclComm_t, ncclUniqueId};
+pub use cudarc::nccl::sys::{ncclDataType_t as Type, ncclRedOp_t as Reduction};
+
+use super::{Stream, nccl_search};
+use crate::fault::Fault;
+
+/// `ncclResult_t`, as an int: a later NCCL may return values that the enum lacks.
+pub type Status = c_int;
+const OLDEST_VERSION: c_int = 21800;
+
+macro_rules! functions {
+    ($($field:ident = $symbol:literal ($($argument:ty),*) -> $returns:ty;)*) => {
+        #[derive(Clone, Copy)]
+        pub struct Functions {
+            $(pub $field: unsafe extern "C" fn($($argument),*) -> $returns,)*
+        }
+
+        impl Functions {
+            unsafe fn resolve(library: &libloading::Library) -> Result<Self, String> {
+                // SAFETY: the signatures are those of nccl.h.
+                unsafe { Ok(Self { $($field: *library.get($symbol).map_err(|_| format!("it lacks {}", $symbol))?,)* }) }
+            }
+        }
+    };
+}
+
+functions! {
+    get_version = "ncclGetVersion"(*mut c_int) -> Status;
+    get_unique_id = "ncclGetUniqueId"(*mut ncclUniqueId) -> Status;
+    init_rank = "ncclCommInitRank"(*mut ncclComm_t, c_int, ncclUniqueId, c_int) -> Status;
+    destroy = "ncclCommDestroy"(ncclComm_t) -> Status;
+    async_error = "ncclCommGetAsyncError"(ncclComm_t, *mut Status) -> Status;
+    error_string = "ncclGetErrorString"(Status) -> *const c_char;
+    last_error = "ncclGetLastError"(ncclComm_t) -> *const c_char;
+    group_start = "ncclGroupStart"() -> Status;
+    group_end = "ncclGroupEnd"() -> Status;
+    all_reduce = "ncclAllReduce"(*const u8, *mut u8, usize, Type, Reduction, ncclComm_t, CUstream) -> Status;
+    all_gather = "ncclAllGather"(*const u8, *mut u8, usize, Type, ncclComm_t, CUstream) -> Status;
+    reduce_scatter = "ncclReduceScatter"(*const u8, *mut u8, usize, Type, Reduction, ncclComm_t, CUstream) -> Status;
+    broadcast = "ncclBroadcast"(*const u8, *mut u8, usize, Type, c_int, ncclComm_t, CUstream) -> Status;
+    reduce = "ncclReduce"(*const u8, *mut u8, usize, Type, Reduction, c_int, ncclComm_t, CUstream) -> Status;
+    send = "ncclSend"(*const u8, usize, Type, c_int, ncclComm_t, CUstream) -> Status;
+    receive = "ncclRecv"(*mut u8, usize, Type, c_int, ncclComm_t, CUstream) -> Status;
+}
+
+#[derive(Clone)]
+pub struct Library {
+    pub path: PathBuf,
+    pub version: String,
+    pub functions: Functions,
+}
+
+pub struct Communicator {
+    pub functions: Functions,
+    pub handle: ncclComm_t,
+}
+
+impl Library {
+    pub fn find(named: Option<&Path>) -> Result<Self, Fault> {
+        let unusable = |path: &Path, reason: String| Fault(format!("{} is no usable NCCL: {reason}", path.display()));
+        if let Some(path) = named {
+            return Self::load(path).map_err(|reason| unusable(path, reason));
+        }
+        let mut failure = Fault("NCCL (libnccl.so.2) was not found on the library path, under NCCL_HOME or in python3's packages; name it with --nccl-lib".into());
+        for path in nccl_search::candidates() {
+            match Self::load(&path) {
+                Ok(library) => return Ok(library),
+                Err(reason) if !reason.contains(&format!("{}: cannot open", path.display())) => {
+                    failure = unusable(&path, reason);
+                }
+                Err(_) => {}
+            }
+        }
+        Err(failure)
+    }
+
+    fn load(path: &Path) -> Result<Self, String> {
+        let mut code = 0;
+        // SAFETY: NCCL's initialisers are harmless, and the library is never unloaded, so its functions stay valid.
+        let functions = unsafe {
+            let cause = |error: libloading::Error| {
+                std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string)
+            };
+            let functions = Functions::resolve(Box::leak(Box::new(libloading::Library::new(path).map_err(cause)?)))?;
+            (functions.get_version)(&raw mut code);
+            functions
+        };
+        let version = format!("{}.{}.{}", code / 10_000, code / 100 % 100, code % 100);
+        if code < OLDEST_VERSION {
+            return Err(format!("it is version {version}, and collscope needs 2.18 or later"));
+        }
+        Ok(Self { path: path.into(), version, functions })
+    }
+
+    pub fn unique_id(&self) -> Result<Vec<u8>, Fault> {
+        let mut id = ncclUniqueId { internal: [0; 128] };
+        // SAFETY: `id` is the struct that NCCL fills.
+        self.functions.check(unsafe { (self.functions.get_unique_id)(&raw mut id) })?;
+        Ok(bytemuck::cast_slice(&id.internal).to_vec())
+    }
+
+    /// Every rank calls this, with rank 0's id and its own GPU current.
+    pub fn connect(&self, id: &[u8], rank: usize, ranks: usize) -> Result<Communicator, Fault> {
+        let (id, mut handle) = (ncclUniqueId { internal: bytemuck::pod_read_unaligned(id) }, std::ptr::null_mut());
+        // SAFETY: `handle` is where NCCL puts the communicator.
+        self.functions
+            .check(unsafe { (self.functions.init_rank)(&raw mut handle, ranks as c_int, id, rank as c_int) })?;
+        Ok(Communicator { functions: self.functions, handle })
+    }
+}
+
+impl Functions {
+    pub fn check(&self, status: Status) -> Result<(), Fault> {
+        if status == 0 {
+            return Ok(());
+        }
+        // SAFETY: both return strings that NCCL owns, and the second ignores its communicator.
+        let [kind, detail] = unsafe {
+            [(self.error_string)(status), (self.last_error)(std::ptr::null_mut())]
+                .map(|text| CStr::from_ptr(text).to_string_lossy())
+        };
+        Err(Fault(format!("NCCL returned an error: {kind}: {}", detail.trim())))
+    }
+}
+
+impl Communicator {
+    pub fn queue_on(stream: &Stream) -> CUstream {
+        stream.0
+    }
+
+    /// Waits for the stream by polling: after a network error it would never finish. The watchdog keeps the deadline.
+    pub fn wait(&self, stream: &Stream) -> Result<(), Fault> {
+        for polls in 1u64.. {
+            if stream.is_done()? {
+                break;
+            }
+            if polls.is_multiple_of(256) {
+                self.check_async()?;
+                // NCCL's proxy thread may share this core.
+                std::thread::yield_now();
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check_async(&self) -> Result<(), Fault> {
+        let mut status = 0;
+        // SAFETY: the communicator lives as long as `self`.
+        self.functions.check(unsafe { (self.functions.async_error)(self.handle, &raw mut status) })?;
+        self.functions.check(status)
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's last use, and every call on it has been waited for.
+        unsafe { (self.functions.destroy)(self.handle) };
+    }
+}

@@ -1,0 +1,82 @@
+//! A case's phases as a stacked bar for each rank.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use crate::model::{Case, Phase, Profile, Workload};
+use crate::stats::median_of;
+use crate::tui::theme::{MUTED, SERIES};
+use crate::tui::widgets::grid::{self, cell, numbers, text, words};
+use crate::tui::widgets::lines;
+use crate::units::{Nanos, Rank};
+
+/// Each with its own texture, so that the bars read without colour.
+const LOOKS: [(usize, &str); 4] = [(0, "▒"), (2, "█"), (3, "░"), (1, "▓")];
+
+/// The phases that follow one another in this case's calls, if it has such.
+pub fn stack(case: &Case) -> Option<Vec<(Phase, &[Nanos], usize)>> {
+    let order: &[Phase] = if case.workload == Workload::Dot {
+        &[Phase::CopyIn, Phase::Kernel, Phase::CopyOut, Phase::Reduce]
+    } else {
+        &[Phase::CopyOut, Phase::Mpi, Phase::CopyIn]
+    };
+    let present: Vec<_> =
+        order.iter().zip(0..).filter_map(|(&phase, look)| Some((phase, case.per_rank.phase(phase)?, look))).collect();
+    (!present.is_empty()).then_some(present)
+}
+
+fn block(look: usize, cells: usize) -> Span<'static> {
+    Span::styled(LOOKS[look].1.repeat(cells), Style::new().fg(SERIES[LOOKS[look].0].0))
+}
+
+/// NVML cannot resolve one case, so this is over the looks that fell on the same workload.
+fn utilisation(profile: &Profile, case: &Case, rank: Rank) -> Option<String> {
+    let is_alike = |id: Option<usize>| {
+        id.and_then(|id| profile.cases.get(id))
+            .is_some_and(|other| (other.workload, other.memory) == (case.workload, case.memory))
+    };
+    let readings =
+        profile.telemetry.readings(profile.job.ranks.get(rank)?.gpu?).filter(|(look, _)| is_alike(look.case));
+    median_of(readings.filter_map(|(_, reading)| reading.utilisation_percent.map(f64::from)))
+        .map(|percent| format!("{percent:.0}%"))
+}
+
+pub fn draw(profile: &Profile, case: &Case, ranks: &[Rank], selected: usize, area: Rect, buffer: &mut Buffer) {
+    let stack = stack(case).unwrap_or_default();
+    let total = |rank: Rank| stack.iter().map(|(_, times, _)| times[rank].0 as f64).sum::<f64>();
+    let (longest, width) = ((0..case.ranks).map(total).fold(1.0, f64::max), usize::from(area.width).saturating_sub(28));
+    let is_dot = case.workload == Workload::Dot;
+    let columns = [
+        numbers("rank", 5),
+        words(if is_dot { "" } else { "overlapping, in chunks" }, width),
+        numbers(if is_dot { "kernel" } else { "own time" }, 9),
+        numbers("GPU use", 7),
+    ];
+    let row = |index: usize| {
+        let (rank, mut reached, mut drawn) = (ranks[index], 0.0, 0);
+        let segment = |(_, times, look): &(Phase, &[Nanos], usize)| {
+            reached += times[rank].0 as f64;
+            let start = std::mem::replace(&mut drawn, (reached / longest * width as f64).round() as usize);
+            block(*look, drawn - start)
+        };
+        let figure = if is_dot { cell(case.kernel_rate(rank)) } else { cell(case.per_rank.median_ns.get(rank)) };
+        let name = Line::styled(format!("{}{rank}", if index == selected { "›" } else { "" }), Style::new());
+        vec![
+            name,
+            stack.iter().map(segment).collect(),
+            figure,
+            utilisation(profile, case, rank).map_or(Line::styled("n/a", MUTED), text),
+        ]
+    };
+    let key_rows = if area.width >= 90 { 1 } else { stack.len().div_ceil(2) as u16 };
+    let [bars, key] = Layout::vertical([Constraint::Fill(1), Constraint::Length(key_rows)]).areas(area);
+    let shown = crate::tui::widgets::page(selected, ranks.len(), usize::from(bars.height).saturating_sub(1));
+    grid::draw(&columns, shown.len(), None, |visible| row(shown.start + visible), bars, buffer);
+    let entry = |(phase, times, look): &(Phase, &[Nanos], usize)| {
+        let time = ranks.get(selected).map(|&rank| times[rank].to_string()).unwrap_or_default();
+        [block(*look, 2), Span::styled(format!(" {phase} "), MUTED), Span::raw(format!("{time}  "))]
+    };
+    lines(stack.chunks(if key_rows == 1 { 4 } else { 2 }).map(|row| row.iter().flat_map(entry).collect()), key, buffer);
+}

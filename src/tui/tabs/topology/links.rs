@@ -1,0 +1,137 @@
+//! The link matrix as a heat map that fills in live, beside its slowest pairs.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::{Line, Span};
+
+use crate::analysis::{Cell, LinkMap, Study};
+use crate::model::Alone;
+use crate::text::printable;
+use crate::tui::state::Dashboard;
+use crate::tui::theme::MUTED;
+use crate::tui::widgets::grid::{self, numbers, text, words};
+use crate::tui::widgets::{boxed, explain, heat, lines};
+use crate::units::{Rank, three_digits};
+
+/// The top of the scale: this many times its class's time. Fixed, so that noise stays calm.
+const SLOWEST: f64 = 4.0;
+
+fn level(cell: &Cell) -> f64 {
+    (cell.speed.slowness - 1.0) / (SLOWEST - 1.0)
+}
+
+fn chosen<'a>(dashboard: &Dashboard, study: &'a Study) -> Option<&'a LinkMap> {
+    let live = study.subject().current_links.filter(|_| study.sources[0].live && dashboard.matrix == 0);
+    study.link_maps.get(live.unwrap_or(dashboard.matrix % study.link_maps.len().max(1)))
+}
+
+pub fn draw(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &mut Buffer) {
+    let Some(map) = chosen(dashboard, study) else { return draw_map(dashboard, study, area, buffer) };
+    let is_wide = area.width >= 120;
+    let [heat_map, list] =
+        Layout::horizontal([Constraint::Fill(1), Constraint::Length(if is_wide { 66 } else { 38 })]).areas(area);
+    draw_map(dashboard, study, heat_map, buffer);
+    let end = |rank: Rank| printable(&format!("{rank} {}", study.subject().job.host_name(rank).unwrap_or_default()));
+    let name_width = if is_wide { 12 } else { 7 };
+    let columns = [
+        words("from", name_width),
+        words("to", name_width),
+        numbers("bandwidth", 9),
+        numbers("latency", 7),
+        words("class", 12),
+        words("", 5),
+    ];
+    let row = |index: usize| {
+        let Cell { link, class, speed, .. } = &map.cells[index];
+        let twice = if matches!(link.alone, Some(Alone::SuspectNs(_))) { "alone" } else { "" };
+        vec![
+            text(end(link.from)),
+            text(end(link.to)),
+            text(speed.rate),
+            text(link.latency_ns),
+            text(class),
+            Line::styled(twice, MUTED),
+        ]
+    };
+    grid::draw(
+        &columns,
+        map.cells.len(),
+        Some(dashboard.row(map.cells.len())),
+        row,
+        boxed("Slowest for their class", "", list, buffer),
+        buffer,
+    );
+}
+
+pub fn draw_map(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffer) {
+    let Some(map) = chosen(dashboard, study) else {
+        return explain(
+            "This run measures no links. Add the workload links.",
+            boxed("Links", "", area, buffer),
+            buffer,
+        );
+    };
+    let (matrix, theme) = (&map.matrix, dashboard.theme);
+    let inside = boxed(
+        &format!("GB/s · links on {} · {}", matrix.backend, matrix.bytes),
+        &format!("{}/{}", map.cells.len(), matrix.pairs()),
+        area,
+        buffer,
+    );
+    let [body, legend] = Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(inside);
+    let mut key = heat::legend(theme, "as peers", &format!("{SLOWEST}× slower"));
+    key.push_span(Span::styled(" · rows send to columns", MUTED));
+    lines([key], legend, buffer);
+
+    let count = matrix.endpoints.len().max(1);
+    let (tile_width, tile_height) = (
+        (usize::from(body.width).saturating_sub(4) / count).min(11) as u16,
+        (usize::from(body.height).saturating_sub(1) / count).min(3) as u16,
+    );
+    if tile_width < 6 || tile_height == 0 {
+        return draw_pixels(dashboard, map, body, buffer);
+    }
+    let tile = |row: usize, column: usize| {
+        Rect::new(
+            body.x + 4 + column as u16 * tile_width,
+            body.y + 1 + row as u16 * tile_height,
+            tile_width,
+            tile_height,
+        )
+    };
+    for (index, rank) in matrix.endpoints.iter().enumerate() {
+        lines([Line::styled(format!("→{rank}"), MUTED).centered()], Rect { y: body.y, ..tile(0, index) }, buffer);
+        buffer.set_string(body.x, tile(index, 0).y + (tile_height - 1) / 2, format!("{rank:>3}"), MUTED);
+    }
+    for cell in &map.cells {
+        let tile = Rect { width: tile_width - 1, ..tile(cell.row, cell.column) };
+        heat::paint(theme, |_, _| Some(level(cell)), tile, buffer);
+        let rate = cell.speed.rate.0;
+        heat::label(
+            theme,
+            &if rate < 1.0 { format!("{rate:.3}") } else { three_digits(rate) },
+            level(cell),
+            tile,
+            buffer,
+        );
+    }
+}
+
+/// Where pairs outnumber pixels, each pixel shows the slowest of its pairs.
+fn draw_pixels(dashboard: &Dashboard, map: &LinkMap, area: Rect, buffer: &mut Buffer) {
+    let (count, (width, height)) = (map.matrix.endpoints.len().max(1), heat::resolution(dashboard.theme, area));
+    let fit = |pixels: usize| if pixels >= count { pixels / count * count } else { pixels };
+    let (width, height) = (fit(width.min(2 * height)), fit(height));
+    let (columns, rows) = (width.min(count), height.min(count));
+    if rows * columns == 0 {
+        return;
+    }
+    let mut bins = vec![None; rows * columns];
+    for cell in &map.cells {
+        bins[cell.row * rows / count * columns + cell.column * columns / count].get_or_insert(level(cell));
+    }
+    let level_at = |x: usize, y: usize| {
+        (x < width && y < height).then(|| bins[y * rows / height * columns + x * columns / width])?
+    };
+    heat::paint(dashboard.theme, level_at, area, buffer);
+}

@@ -1,0 +1,70 @@
+//! Where the job runs: a picture to drill into, the measured links, the device matrix and the ring.
+
+mod brief;
+mod cards;
+mod cluster;
+mod host;
+mod links;
+mod matrix;
+mod parts;
+mod ring;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::{Line, Span};
+
+pub use brief::draw as draw_brief;
+pub use links::draw_map as draw_link_map;
+
+use super::gpus;
+use crate::analysis::Study;
+use crate::tui::state::Dashboard;
+use crate::tui::theme::{ACCENT, MUTED};
+use crate::tui::widgets::{boxed, explain, lines};
+
+const VIEWS: [&str; 4] = ["picture", "links", "device matrix", "ring"];
+
+pub fn draw(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &mut Buffer) {
+    if study.host_groups.is_empty() {
+        let reason = if study.sources[0].live {
+            "Waiting for the ranks to say where they run."
+        } else {
+            "This source does not say where its ranks ran."
+        };
+        return explain(reason, boxed("Topology", "", area, buffer), buffer);
+    }
+    let view = dashboard.mode % VIEWS.len();
+    let [strip, body] = Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]).areas(area);
+    let name = |(index, name): (usize, &&str)| {
+        if index == view {
+            Span::styled(format!(" ›{name} "), ACCENT)
+        } else {
+            Span::styled(format!("  {name} "), MUTED)
+        }
+    };
+    lines([VIEWS.iter().enumerate().map(name).collect::<Line>()], strip, buffer);
+    if view > 0 {
+        dashboard.path.truncate(1);
+    }
+    match view {
+        0 => draw_picture(dashboard, study, body, buffer),
+        1 => links::draw(dashboard, study, body, buffer),
+        2 => matrix::draw(dashboard, study, body, buffer),
+        _ => ring::draw(dashboard, study, body, buffer),
+    }
+}
+
+fn draw_picture(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &mut Buffer) {
+    let selected = dashboard.row_at(0, study.host_groups.len());
+    let group = &study.host_groups[selected];
+    let gpus = study.subject().job.gpus_of(group.hosts[0].0);
+    dashboard.path.truncate(if gpus.is_empty() { 2 } else { 3 });
+    match dashboard.path.len() {
+        1 => cluster::draw(study, selected, area, buffer),
+        2 => host::draw(dashboard, study, group, area, buffer),
+        _ => {
+            let gpu = gpus.start + dashboard.row_at(1, gpus.len());
+            gpus::draw_detail(dashboard, study.subject(), gpu, area, buffer);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+// libnccl.so.2. The ranks meet in a mapped file, check their pointers, and move data only as their streams run.
+//
+// STANDIN_VIA        the transport to claim in the debug log
+// STANDIN_MICROS     how long each collective takes at least
+// Faults, on rank 1 from 4 KiB up: nccl-async-error and nccl-hang. nccl-init-error fails its connection.
+#include <fcntl.h>
+#include <nccl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "standin.h"
+
+using namespace standin;
+
+namespace {
+
+constexpr int MOST_RANKS = 16;
+constexpr size_t SLOT = 64 << 10;
+
+// One direction between two ranks. `total` is the whole message's length, which both ends must agree on.
+struct Mailbox {
+    std::atomic<size_t> filled;
+    size_t total;
+    char bytes[SLOT];
+};
+
+struct Meeting {
+    std::atomic<int> arrived;
+    char gpus[MOST_RANKS][320];
+    Mailbox mail[MOST_RANKS][MOST_RANKS];
+};
+
+struct Message {
+    Mailbox *box;
+    bool is_send;
+    char *bytes;
+    size_t length, done = 0;
+
+    bool advance() {
+        while (done < length && (box->filled == 0) == is_send) {
+            const size_t piece = std::min(SLOT, length - done);
+            if (is_send) memcpy(box->bytes, bytes + done, piece), box->total = length;
+            else if (box->total != length) reject("a send and its receive differ in size");
+            else memcpy(bytes + done, box->bytes, piece);
+            box->filled = is_send ? piece : 0;
+            done += piece;
+        }
+        return done == length;
+    }
+};
+
+}  // namespace
+
+struct ncclComm {
+    int rank, ranks;
+    Meeting *meeting;
+    ncclResult_t async_error = ncclSuccess;
+
+    Message send(int peer, char *bytes, size_t length) { return {&meeting->mail[rank][checked(peer)], true, bytes, length}; }
+    Message receive(int peer, char *bytes, size_t length) { return {&meeting->mail[checked(peer)][rank], false, bytes, length}; }
+    int checked(int peer) { return peer >= 0 && peer < ranks ? peer : (reject("a peer is out of range"), 0); }
+};
+
+namespace {
+
+int group_depth = 0;
+std::vector<Message> grouped;
+std::pair<ncclComm_t, CUstream> group_target;
+const char *last_error = "";
+
+size_t width(ncclDataType_t type) { return (const size_t[]){1, 1, 4, 4, 8, 8, 2, 4, 8, 2}[type]; }
+
+// Queues all the messages as one piece of stream work, followed by `then`.
+ncclResult_t launch(ncclComm_t comm, CUstream stream, std::vector<Message> messages, std::function<void()> then = [] {}) {
+    if (uintptr_t(stream) < 16) reject("NCCL was given the default stream");
+    const bool is_struck = comm->rank == 1 && std::any_of(messages.begin(), messages.end(), [](auto &one) { return one.length >= 4096; });
+    enqueue(stream, [=]() mutable {
+        if (is_struck && fault("nccl-async-error")) comm->async_error = ncclRemoteError, last_error = "the stand-in's peer went away";
+        if (is_struck && (fault("nccl-async-error") || fault("nccl-hang"))) return false;
+        bool is_done = true;
+        for (Message &message : messages) is_done &= message.advance();
+        if (!is_done) return sched_yield(), false;
+        if (getenv("STANDIN_MICROS")) usleep(setting("STANDIN_MICROS", 0));
+        return then(), true;
+    });
+    return ncclSuccess;
+}
+
+struct Brain {
+    uint16_t bits;
+    Brain(float value = 0) : bits((std::bit_cast<uint32_t>(value) + 0x7fff + (std::bit_cast<uint32_t>(value) >> 16 & 1)) >> 16) {}
+    operator float() const { return std::bit_cast<float>(uint32_t(bits) << 16); }
+};
+
+// As NCCL does, a floating-point average scales each input by 1/n in the element type and then sums.
+template <typename T> void reduce_as(char *output, const char *inputs, size_t count, int ranks, ncclRedOp_t op) {
+    const bool prescales = op == ncclAvg && !std::is_integral_v<T>;
+    for (size_t index = 0; index < count; index++) {
+        auto input = [&](int rank) {
+            const T value = ((const T *)inputs)[rank * count + index];
+            return prescales ? T(value * T(1.0 / ranks)) : value;
+        };
+        T result = input(0);
+        for (int rank = 1; rank < ranks; rank++) {
+            const T next = input(rank);
+            result = op == ncclProd ? T(result * next) : op == ncclMin ? std::min(result, next) : op == ncclMax ? std::max(result, next) : T(result + next);
+        }
+        ((T *)output)[index] = op == ncclAvg && !prescales ? T(result / T(ranks)) : result;
+    }
+}
+
+// Sends `count` elements from `input + peer * stride` to each peer that `wants` them, and reduces what arrives.
+ncclResult_t reduction(const void *input, void *output, size_t count, size_t stride, ncclDataType_t type, ncclRedOp_t op,
+                       ncclComm_t comm, CUstream stream, std::function<bool(int)> wants) {
+    const size_t bytes = count * width(type);
+    char *own = behind(input, (comm->ranks - 1) * stride + bytes), *result = wants(comm->rank) ? behind(output, bytes) : nullptr;
+    const bool overlaps = result && result < own + (comm->ranks - 1) * stride + bytes && own < result + bytes;
+    if (overlaps && result != own + comm->rank * stride) reject("buffers overlap, but not as NCCL's in-place rule says");
+    auto arrived = std::make_shared<std::vector<char>>(result ? comm->ranks * bytes : 0);
+    std::vector<Message> messages;
+    for (int peer = 0; peer < comm->ranks; peer++) {
+        if (wants(peer)) messages.push_back(comm->send(peer, own + peer * stride, bytes));
+        if (result) messages.push_back(comm->receive(peer, arrived->data() + peer * bytes, bytes));
+    }
+    static constexpr decltype(&reduce_as<float>) by_type[] = {
+        reduce_as<int8_t>,   reduce_as<uint8_t>,  reduce_as<int32_t>, reduce_as<uint32_t>, reduce_as<int64_t>,
+        reduce_as<uint64_t>, reduce_as<_Float16>, reduce_as<float>,   reduce_as<double>,   reduce_as<Brain>};
+    return launch(comm, stream, messages, [=] { by_type[type](result, arrived->data(), result ? count : 0, comm->ranks, op); });
+}
+
+ncclResult_t post(Message message, ncclComm_t comm, CUstream stream) {
+    ncclGroupStart();
+    grouped.push_back(message);
+    group_target = {comm, stream};
+    return ncclGroupEnd();
+}
+
+void log_transport(const ncclComm &comm, const char *host) {
+    if (!getenv("NCCL_DEBUG") || strcmp(getenv("NCCL_DEBUG"), "INFO")) return;
+    FILE *log = getenv("NCCL_DEBUG_FILE") ? fopen(getenv("NCCL_DEBUG_FILE"), "w") : stdout;
+    const char *via = getenv("STANDIN_VIA") ? getenv("STANDIN_VIA") : "P2P/stand-in";
+    fprintf(log, "%s:%d:%d [0] NCCL INFO Channel 00/0 : %d[0] -> %d[0] via %s\n", host, getpid(), getpid(), comm.rank, (comm.rank + 1) % comm.ranks, via);
+    fflush(log);
+}
+
+}  // namespace
+
+ncclResult_t ncclGetVersion(int *version) { return *version = setting("STANDIN_NCCL_VERSION", 21800), ncclSuccess; }
+const char *ncclGetErrorString(ncclResult_t result) { return result == ncclRemoteError ? "remote process exited" : "invalid usage"; }
+const char *ncclGetLastError(ncclComm_t) { return last_error; }
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) { return *error = comm->async_error, ncclSuccess; }
+ncclResult_t ncclCommDestroy(ncclComm_t comm) { return delete comm, ncclSuccess; }
+
+// The file has no name, so that a job that is killed leaves nothing behind.
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
+    const int file = memfd_create("stand-in-nccl", 0);
+    snprintf(id->internal, sizeof id->internal, "/proc/%d/fd/%d", getpid(), file);
+    return ftruncate(file, sizeof(Meeting)) ? ncclSystemError : ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank) {
+    if (rank == 1 && fault("nccl-init-error")) return last_error = "the stand-in found no network", ncclInvalidUsage;
+    auto *meeting = (Meeting *)mmap(nullptr, sizeof(Meeting), PROT_READ | PROT_WRITE, MAP_SHARED, open(id.internal, O_RDWR), 0);
+    if (meeting == MAP_FAILED || ranks > MOST_RANKS) reject("the unique id is not rank 0's");
+    char host[256] = {};
+    gethostname(host, sizeof host - 1);
+    snprintf(meeting->gpus[rank], sizeof meeting->gpus[rank], "%s/%d", getenv("NCCL_HOSTID") ? getenv("NCCL_HOSTID") : host, current_gpu());
+    for (meeting->arrived++; meeting->arrived < ranks;) usleep(100);
+    for (int other = 0; other < ranks; other++)
+        if (other != rank && !strcmp(meeting->gpus[other], meeting->gpus[rank])) return last_error = "Duplicate GPU detected", ncclInvalidUsage;
+    *comm = new ncclComm{rank, ranks, meeting};
+    return log_transport(**comm, host), ncclSuccess;
+}
+
+ncclResult_t ncclGroupStart() { return group_depth++, ncclSuccess; }
+ncclResult_t ncclGroupEnd() {
+    if (--group_depth > 0 || grouped.empty()) return ncclSuccess;
+    return launch(group_target.first, group_target.second, std::exchange(grouped, {}));
+}
+ncclResult_t ncclSend(const void *input, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
+    return post(comm->send(peer, behind(input, count * width(type)), count * width(type)), comm, stream);
+}
+ncclResult_t ncclRecv(void *output, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
+    return post(comm->receive(peer, behind(output, count * width(type)), count * width(type)), comm, stream);
+}
+
+ncclResult_t ncclAllReduce(const void *input, void *output, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+    return reduction(input, output, count, 0, type, op, comm, stream, [](int) { return true; });
+}
+ncclResult_t ncclReduce(const void *input, void *output, size_t count, ncclDataType_t type, ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
+    return reduction(input, output, count, 0, type, op, comm, stream, [=](int rank) { return rank == root; });
+}
+ncclResult_t ncclReduceScatter(const void *input, void *output, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+    return reduction(input, output, count, count * width(type), type, op, comm, stream, [](int) { return true; });
+}
+
+ncclResult_t ncclAllGather(const void *input, void *output, size_t count, ncclDataType_t type, ncclComm_t comm, cudaStream_t stream) {
+    const size_t bytes = count * width(type);
+    char *own = behind(input, bytes), *all = behind(output, comm->ranks * bytes);
+    if (own >= all && own < all + comm->ranks * bytes && own != all + comm->rank * bytes) reject("buffers overlap, but not as NCCL's in-place rule says");
+    std::vector<Message> messages;
+    for (int peer = 0; peer < comm->ranks; peer++) messages.insert(messages.end(), {comm->send(peer, own, bytes), comm->receive(peer, all + peer * bytes, bytes)});
+    return launch(comm, stream, messages);
+}
+
+ncclResult_t ncclBroadcast(const void *input, void *output, size_t count, ncclDataType_t type, int root, ncclComm_t comm, cudaStream_t stream) {
+    const size_t bytes = count * width(type);
+    std::vector<Message> messages{comm->receive(root, behind(output, bytes), bytes)};
+    for (int peer = 0; comm->rank == root && peer < comm->ranks; peer++) messages.push_back(comm->send(peer, behind(input, bytes), bytes));
+    return launch(comm, stream, messages);
+}

@@ -1,0 +1,40 @@
+// What the stand-in libraries share. They let the shipped binary run its GPU paths on a machine without
+// a GPU, and they are strict where real hardware is merely lucky. Their timings measure nothing.
+//
+// STANDIN_GPUS     GPUs on this host (default 2)
+// STANDIN_MEMORY   MiB on each (default 256)
+// STANDIN_FAULT    a fault to plant; each library lists its own
+#pragma once
+#include <cuda.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <string>
+
+namespace standin {
+
+inline int setting(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+inline int gpus() { return setting("STANDIN_GPUS", 2); }
+inline size_t memory_bytes() { return size_t(setting("STANDIN_MEMORY", 256)) << 20; }
+inline bool fault(const char *name) { return getenv("STANDIN_FAULT") && !strcmp(getenv("STANDIN_FAULT"), name); }
+inline int bus_of(int gpu) { return 0x1a + 0x10 * gpu; }
+constexpr const char *NAME = "Stand-in GPU";
+
+[[noreturn]] inline void reject(const std::string &misuse) {
+    fprintf(stderr, "stand-in: %s\n", misuse.c_str());
+    abort();
+}
+
+// Returns whether it has finished. Until then it is called again at each wait or query.
+using Work = std::function<bool()>;
+
+void enqueue(CUstream stream, Work work);
+// Where the bytes behind a device range really are. Anything but device memory is rejected.
+char *behind(const void *device, size_t bytes);
+int current_gpu();
+// Runs a kernel of kernels/ at once.
+Work kernel_work(const std::string &name, unsigned blocks, unsigned threads, void **arguments);
+
+}  // namespace standin
