@@ -50,6 +50,12 @@ def build_peer(compiler: str, source: str, *flags: str) -> str:
     return program
 
 
+def build_faults() -> str:
+    library = str(SCRATCH / "faults.so")
+    output_of(["mpicc", "-O2", "-shared", "-fPIC", "-o", library, str(ROOT / "tests/faults/faults.c")])
+    return library
+
+
 def column(table: str, index: int = 1) -> Curve:
     """One column of a peer's table, whose rows start with the size."""
     rows = (line.split() for line in table.splitlines())
@@ -67,6 +73,12 @@ def collscope(*arguments: str, env: dict[str, str] | None = None) -> Json:
 
 def curve(profile: Json, backend: str) -> Curve:
     return {case["bytes"]: case["time_ns"] for case in profile["cases"] if case["backend"] == backend}
+
+
+def phase_curve(profile: Json, backend: str, phase: str) -> Curve:
+    """The slowest rank's time in one phase."""
+    cases = (case for case in profile["cases"] if case["backend"] == backend)
+    return {case["bytes"]: max(part["time_ns"]) for case in cases for part in case["per_rank"]["phases"] if part["phase"] == phase}
 
 
 class Terminal:

@@ -15,6 +15,7 @@ mod scatter;
 mod send_recv;
 
 use std::ops::Range;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
@@ -22,6 +23,7 @@ use strum::{Display, VariantArray};
 pub use element::{DataType, Op};
 pub use pattern::Pattern;
 
+use crate::text::parse_name;
 use crate::units::{Bytes, Rank};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, VariantArray, Serialize, Deserialize)]
@@ -94,6 +96,14 @@ impl Seat {
 /// The share of the total that is not already on a given rank.
 fn remote_share(ranks: f64) -> f64 {
     (ranks - 1.0) / ranks
+}
+
+impl FromStr for Collective {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_name("collective", text, Self::VARIANTS, &[("bcast", Self::Broadcast)])
+    }
 }
 
 impl Collective {

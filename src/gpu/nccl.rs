@@ -25,7 +25,7 @@ macro_rules! functions {
 
         impl Functions {
             unsafe fn resolve(library: &libloading::Library) -> Result<Self, String> {
-                // SAFETY: the signatures are those of nccl.h.
+                #[expect(clippy::undocumented_unsafe_blocks, reason = "the signatures below are those of nccl.h")]
                 unsafe { Ok(Self { $($field: *library.get($symbol).map_err(|_| format!("it lacks {}", $symbol))?,)* }) }
             }
         }
@@ -93,7 +93,7 @@ impl Library {
             (functions.get_version)(&raw mut code);
             functions
         };
-        let version = format!("{}.{}.{}", code / 10_000, code / 100 % 100, code % 100);
+        let version = crate::model::nccl_version(code as u32);
         if code < OLDEST_VERSION {
             return Err(format!("it is version {version}, and collscope needs 2.18 or later"));
         }

@@ -24,4 +24,4 @@ pub use names::{Backend, Memory, Phase, Placement, Timing, Workload, parse_list}
 pub use plan::{Length, Plan, Roots, Sizes};
 pub use profile::{Ending, FORMAT_VERSION, Profile};
 pub use telemetry::{GpuReading, Look, NicTraffic, Usage, throttle_names};
-pub use transport::Transport;
+pub use transport::{Transport, nccl_version};

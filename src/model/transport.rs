@@ -24,6 +24,12 @@ static CHANNEL: LazyLock<Regex> = LazyLock::new(|| {
 });
 static HOST: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"([\w.-]+):\d+:\d+ \[\d+\] ").expect("valid"));
 
+/// From the number that NCCL gives. The major version moved up a digit after 2.8.
+pub fn nccl_version(code: u32) -> String {
+    let major = if code < 10_000 { 1000 } else { 10_000 };
+    format!("{}.{}.{}", code / major, code % major / 100, code % 100)
+}
+
 impl Transport {
     pub fn from_nccl_line(line: &str) -> Option<Self> {
         let (origin, message) = line.split_once("NCCL INFO ")?;

@@ -237,7 +237,7 @@ fn telemetry_follows_each_gpu_and_shows_what_is_missing() {
         .shows("36.");
     terminal.press("q").exits(0);
     let readings = &sandbox.profile()["telemetry"]["latest"]["gpus"];
-    let column = |field: &str| Value::from_iter(items(readings).iter().map(|reading| reading[field].clone()));
+    let column = |field: &str| items(readings).iter().map(|reading| reading[field].clone()).collect::<Value>();
     assert_eq!(
         (column("utilisation_percent"), column("temperature_celsius")),
         (json!([50, null, 52]), json!([40, 41, 42]))

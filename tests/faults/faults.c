@@ -16,12 +16,20 @@ static int planted(const char *fault) {
 }
 
 // Spins, because a sleep would overshoot.
-static void dawdle(void) {
-    for (const double until = PMPI_Wtime() + number("FAULT_MICROS", 2000) * 1e-6; PMPI_Wtime() < until;) {}
+static void dawdle(double seconds) {
+    for (const double until = PMPI_Wtime() + seconds; PMPI_Wtime() < until;) {}
 }
 
 int MPI_Allreduce(const void *input, void *output, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
-    if (count != number("FAULT_COUNT", count)) return PMPI_Allreduce(input, output, count, type, op, comm);
+    // Read once, because this path is also timed.
+    static int struck_count = -2, takes_half_again;
+    if (struck_count == -2) struck_count = number("FAULT_COUNT", getenv("FAULT") ? -1 : 0), takes_half_again = planted("half-again");
+    if (struck_count >= 0 && count != struck_count) return PMPI_Allreduce(input, output, count, type, op, comm);
+    if (takes_half_again) {
+        const double began = PMPI_Wtime();
+        const int code = PMPI_Allreduce(input, output, count, type, op, comm);
+        return dawdle((PMPI_Wtime() - began) / 2), code;
+    }
     if (planted("kill")) raise(SIGKILL);
     if (planted("crash")) raise(SIGSEGV);
     if (planted("stop")) raise(SIGSTOP);
@@ -31,14 +39,14 @@ int MPI_Allreduce(const void *input, void *output, int count, MPI_Datatype type,
     if (planted("corrupt")) ((float *)output)[count / 2] += 1;
     if (planted("overrun")) ((float *)output)[count] = 1;
     if (planted("scribble")) ((float *)input)[3] = -1;
-    if (planted("delay")) dawdle();
+    if (planted("delay")) dawdle(0.002);
     return code;
 }
 
 int MPI_Barrier(MPI_Comm comm) {
     if (planted("no-barrier")) return MPI_SUCCESS;
     const int code = PMPI_Barrier(comm);
-    if (planted("late")) dawdle();
+    if (planted("late")) dawdle(0.002);
     return code;
 }
 

@@ -8,6 +8,8 @@ use crate::units::Nanos;
 
 /// A dip takes this many times as long as either neighbour allows, even across all three intervals.
 const DIP: f64 = 1.5;
+/// Healthy libraries dip by two or three times where they switch protocol, so only a deeper dip is a warning.
+const DEEP_DIP: f64 = 4.0;
 const NOISY_SPREAD: f64 = 0.25;
 /// The gain from the next-to-last size to the last.
 const STILL_RISING: f64 = 1.15;
@@ -42,7 +44,17 @@ pub fn dips(series: &[&Series]) -> Option<Finding> {
             rates[2]
         );
         let advice = "This is usually the library switching protocol or algorithm at a bad point. Move its eager limit or force an algorithm, and compare.";
-        (depth > DIP).then(|| (depth, Finding::new(Kind::Dip, Severity::Warning, message, advice)))
+        (depth > DIP).then(|| {
+            (
+                depth,
+                Finding::new(
+                    Kind::Dip,
+                    if depth > DEEP_DIP { Severity::Warning } else { Severity::Info },
+                    message,
+                    advice,
+                ),
+            )
+        })
     };
     let mut found: Vec<(f64, Finding)> =
         collectives(series).flat_map(|cases| cases.windows(3).filter_map(dip).collect::<Vec<_>>()).collect();

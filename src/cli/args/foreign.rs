@@ -3,7 +3,7 @@
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 /// Short name, long name, the value that changes nothing, and what to do instead.
-const FLAGS: [(char, &str, &str, &str); 18] = [
+const FLAGS: [(char, &str, &str, &str); 19] = [
     ('g', "ngpus", "1", "collscope runs one rank per GPU: use --np"),
     ('t', "nthreads", "1", "collscope runs one rank per GPU: use --np"),
     ('m', "agg_iters", "1", "to queue calls back to back, use --timing pipelined"),
@@ -17,6 +17,7 @@ const FLAGS: [(char, &str, &str, &str); 18] = [
     ('R', "local_register", "0", "buffers are not registered with NCCL"),
     ('S', "report_timestamps", "0", "the profile always records when each round ran"),
     ('I', "per_iter_timing", "0", "min and p99 are always reported"),
+    ('K', "per_iter_skip", "0", "use -w for warm-up calls"),
     ('x', "cta_policy", "0", "set NCCL_CTA_POLICY in the environment"),
     ('D', "device_implementation", "0", "only NCCL's host calls are measured"),
     ('V', "device_cta_count", "", "only NCCL's host calls are measured"),

@@ -171,7 +171,7 @@ impl Sandbox {
     }
 
     pub fn run(&self, line: &str) -> Outcome {
-        Self::wait(self.spawn(&format!("timeout -k 10 150 {line}")))
+        Self::wait(self.spawn(&format!("timeout -k 10 90 {line}")))
     }
 
     /// Runs with these arguments into `p.json`, which must succeed, and returns the JSON report.
