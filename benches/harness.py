@@ -98,6 +98,10 @@ class Terminal:
             if select.select([self.master], [], [], 0.2)[0]:
                 recent = recent[-64:] + os.read(self.master, 1 << 16)
 
+    def set_stalled(self, is_stalled: bool) -> None:
+        with open(f"/proc/{self.pid}/fd/1", "wb", opener=lambda path, flags: os.open(path, flags | os.O_NOCTTY)) as screen:
+            termios.tcflow(screen, termios.TCOOFF if is_stalled else termios.TCOON)
+
     def type(self, keys: str) -> None:
         os.write(self.master, keys.encode())
 

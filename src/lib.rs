@@ -17,7 +17,9 @@ mod fault;
 mod gpu;
 #[cfg(feature = "mpi")]
 mod group;
+mod import;
 mod model;
+mod palette;
 #[cfg(feature = "mpi")]
 mod probe;
 mod report;

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use crate::model::{FORMAT_VERSION, Profile};
 use crate::units::{Bytes, GIB};
 
-/// After decompression. A profile of 100,000 ranks and 240 cases takes about half of it.
+/// After decompression. A profile of 100,000 ranks and 240 cases takes most of it.
 pub const LARGEST_FILE: Bytes = Bytes(GIB);
 
 #[derive(Debug, thiserror::Error)]
@@ -32,19 +32,20 @@ pub enum ReadError {
 }
 
 /// A file's text, decompressed, as UTF-8 without a byte-order mark.
-pub fn text_of<'a>(mut input: impl BufRead + 'a) -> io::Result<impl BufRead + 'a> {
+pub fn text_of(mut input: impl BufRead + Send + 'static) -> io::Result<impl BufRead + Send> {
     let is_gzip = input.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-    let bytes: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) };
+    let bytes: Box<dyn Read + Send> = if is_gzip { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) };
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
     Ok(BufReader::with_capacity(1 << 16, text))
 }
 
-pub fn read(text: impl Read) -> Result<Profile, ReadError> {
+/// `known_length` is that of the file, where there is one.
+pub fn read_whole(text: impl Read, known_length: u64) -> Result<Vec<u8>, ReadError> {
     let mut json = Vec::new();
-    if text.take(LARGEST_FILE.0 + 1).read_to_end(&mut json)? as u64 > LARGEST_FILE.0 {
+    if known_length > LARGEST_FILE.0 || text.take(LARGEST_FILE.0 + 1).read_to_end(&mut json)? as u64 > LARGEST_FILE.0 {
         return Err(ReadError::TooLarge);
     }
-    parse(&json)
+    Ok(json)
 }
 
 pub fn parse(json: &[u8]) -> Result<Profile, ReadError> {

@@ -7,6 +7,7 @@ use strum::Display;
 
 use super::Source;
 use crate::model::{Case, CaseId, Check, Workload};
+use crate::palette::SERIES;
 use crate::text::{counted, joined, printable};
 use crate::units::{Bandwidth, Bytes, Nanos};
 
@@ -31,6 +32,7 @@ pub struct Panel {
     pub sizes: Vec<Bytes>,
 }
 
+#[derive(Clone)]
 pub struct Series {
     /// The backend, and whatever else tells it from the panel's other series.
     pub label: String,
@@ -80,8 +82,7 @@ impl Series {
         &self.cases[0].1
     }
 
-    /// An index into any palette, the same for a backend in every chart and report.
-    pub fn usual_hue(&self) -> usize {
+    fn usual_hue(&self) -> usize {
         match self.first().backend.as_str() {
             "mpi" | "cpu" => 0,
             "ring" => 1,
@@ -139,6 +140,21 @@ impl Panel {
         self.series.iter().filter_map(|series| series.first().remark.as_deref()).map(printable).collect()
     }
 
+    /// An index into the palette for each series. A backend keeps its own everywhere; a second series of it takes a free one.
+    pub fn hues(&self) -> Vec<usize> {
+        let wanted: BTreeSet<usize> = self.series.iter().map(Series::usual_hue).collect();
+        let mut free = [true; SERIES.len()];
+        let take = |(index, series): (usize, &Series)| {
+            let usual = series.usual_hue();
+            let mut hues = (0..SERIES.len()).map(|step| (usual + step) % SERIES.len());
+            let hue =
+                hues.find(|hue| free[*hue] && (*hue == usual || !wanted.contains(hue))).unwrap_or(index % SERIES.len());
+            free[hue] = false;
+            hue
+        };
+        self.series.iter().enumerate().map(take).collect()
+    }
+
     pub fn metric(&self, wanted: Metric) -> Metric {
         wanted.or_available(self.series[0].largest())
     }
@@ -147,7 +163,7 @@ impl Panel {
 const TRAITS: usize = 6;
 type Traits = [Option<String>; TRAITS];
 
-fn traits(case: &Case) -> Traits {
+pub fn traits(case: &Case) -> Traits {
     [
         case.dtype.map(|dtype| dtype.to_string()),
         case.op.map(|op| op.to_string()),
@@ -159,27 +175,22 @@ fn traits(case: &Case) -> Traits {
 }
 
 fn sweeps(sources: &[Source]) -> Vec<Series> {
-    let mut index = HashMap::new();
     let mut all: Vec<Series> = Vec::new();
     for (source, Source { profile, .. }) in sources.iter().enumerate() {
+        // Each kind of sweep, with the sizes that each of its series has.
+        let mut kinds: HashMap<_, Vec<(usize, BTreeSet<Bytes>)>> = HashMap::new();
         for (id, case) in profile.cases.iter().enumerate() {
-            let key = (
-                source,
-                case.run,
-                case.workload,
-                &case.backend,
-                case.dtype,
-                case.op,
-                case.root,
-                case.placement,
-                case.timing,
-                case.ranks,
-            );
-            let position = *index.entry(key).or_insert(all.len());
-            if position == all.len() {
+            // People run other tools once for each size, so a log's runs join up until a size comes again.
+            let run = profile.plan.as_ref().map(|_| case.run);
+            let choices = (case.dtype, case.op, case.root, case.placement, case.timing, case.ranks);
+            let known = kinds.entry((run, case.workload, &case.backend, &case.remark, choices)).or_default();
+            let turn = known.partition_point(|(_, sizes)| sizes.contains(&case.bytes));
+            if turn == known.len() {
+                known.push((all.len(), BTreeSet::new()));
                 all.push(Series { label: String::new(), source, cases: Vec::new() });
             }
-            all[position].cases.push((id, case.clone()));
+            known[turn].1.insert(case.bytes);
+            all[known[turn].0].cases.push((id, case.clone()));
         }
     }
     for series in &mut all {
@@ -224,9 +235,12 @@ fn panel(sources: &[Source], splits: [bool; TRAITS], group: Vec<(Traits, Series)
             .filter_map(|(word, _)| word.clone())
             .collect()
     };
-    let runs: BTreeSet<(usize, u32)> = group.iter().map(|(_, series)| (series.source, series.first().run)).collect();
+    let mut series_counts: HashMap<(usize, String), usize> = HashMap::new();
+    group.iter().for_each(|(_, series)| {
+        *series_counts.entry((series.source, series.first().backend.clone())).or_default() += 1;
+    });
     let label = |(own, mut series): (Traits, Series)| {
-        let has_several_runs = runs.iter().filter(|(source, _)| *source == series.source).count() > 1;
+        let has_several_runs = series_counts[&(series.source, series.first().backend.clone())] > 1;
         let mut words = vec![series.first().backend.clone()];
         words.extend(has_several_runs.then(|| format!("#{}", series.first().run)));
         words.extend((sources.len() > 1).then(|| format!("({})", sources[series.source].name)));
@@ -253,7 +267,13 @@ pub mod tests {
         let mut case = Case { settled: true, ..Case::new(&task, 1, 2) };
         for _ in 0..10 {
             case.record(
-                Batch { at: Nanos(0), samples: vec![Nanos(nanos)], split: None, per_rank: RankTimes::default() },
+                Batch {
+                    at: Nanos(0),
+                    span: Nanos(1),
+                    samples: vec![Nanos(nanos)],
+                    split: None,
+                    per_rank: RankTimes::default(),
+                },
                 0,
             );
         }
@@ -262,7 +282,7 @@ pub mod tests {
 
     pub fn source(name: &str, cases: impl IntoIterator<Item = Case>) -> Source {
         let profile = Profile { cases: cases.into_iter().map(Arc::new).collect(), ..Profile::new("test".into()) };
-        Source { name: name.into(), profile: Arc::new(profile), live: false }
+        Source::saved(name.into(), Arc::new(profile))
     }
 
     #[test]

@@ -22,6 +22,13 @@ pub struct Cell {
     pub speed: Speed,
 }
 
+impl Cell {
+    /// For a heat map: 0 at its class's norm and 1 at four times as slow. The range is fixed, so that noise stays calm.
+    pub fn level(&self) -> f64 {
+        (self.speed.slowness - 1.0) / 3.0
+    }
+}
+
 pub struct ClassSummary {
     pub class: LinkClass,
     pub links: usize,

@@ -1,6 +1,7 @@
 //! What profiles mean: curves, headline figures and findings. Nothing here knows where a profile came from.
 
 mod ceiling;
+mod compare;
 mod curves;
 mod findings;
 mod hosts;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use ceiling::Ceiling;
+pub use compare::{Change, Comparison, Duel, Outcome, Scale, Sweep, Verdict, differences, scaling};
 pub use curves::{Metric, Panel, Series};
 pub use hosts::HostGroup;
 pub use link_map::{Cell, LinkMap, Speed};
@@ -27,6 +29,14 @@ pub struct Source {
     pub profile: Arc<Profile>,
     /// Whether a run may still be adding to it.
     pub live: bool,
+    /// Whether the others are held against it, though it comes after them.
+    pub is_baseline: bool,
+}
+
+impl Source {
+    pub fn saved(name: String, profile: Arc<Profile>) -> Self {
+        Self { name, profile, live: false, is_baseline: false }
+    }
 }
 
 /// One or more profiles, analysed. The first is the subject; the rest are drawn beside it.

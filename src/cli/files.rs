@@ -1,52 +1,29 @@
-//! The files named on the command line, and the names of new ones.
+//! Where output goes: stdout, named files, and new ones.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::fs;
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
-use super::args::Inputs;
-use crate::analysis::Source;
-use crate::model::Profile;
 use crate::store;
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-pub fn load(path: &Path) -> Result<Profile> {
-    let read = || -> Result<Profile> {
-        let input: Box<dyn BufRead> =
-            if is_stdin(path) { Box::new(io::stdin().lock()) } else { Box::new(BufReader::new(File::open(path)?)) };
-        Ok(store::read(store::text_of(input)?)?)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// The file's own name, or its path where another input has the same name.
-pub fn short_name(path: &Path, among: &[PathBuf]) -> String {
-    let is_unique = among.iter().filter(|other| other.file_name() == path.file_name()).count() <= 1;
-    match path.file_name() {
-        _ if is_stdin(path) => "stdin".into(),
-        Some(name) if is_unique => name.to_string_lossy().into_owned(),
-        _ => path.display().to_string(),
+pub fn check_profile_path(output: &Path) -> Result<()> {
+    if is_stdin(output) {
+        bail!("a profile is saved to a file, not to stdout: name one, then use `collscope report FILE --format json`");
     }
-}
-
-pub fn load_all(inputs: &Inputs) -> Result<Vec<Source>> {
-    let source = |path: &PathBuf| {
-        Ok(Source { name: short_name(path, &inputs.files), profile: Arc::new(load(path)?), live: false })
-    };
-    inputs.files.iter().map(source).collect()
+    store::check_writable(output).with_context(|| format!("cannot save the profile to {}", output.display()))
 }
 
 /// Writes to stdout. A reader that has had enough, such as `head`, is no error.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write to stdout"),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
         _ => Ok(()),
     }
 }

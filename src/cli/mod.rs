@@ -2,9 +2,12 @@
 
 mod args;
 mod doctor;
+mod documents;
 mod files;
+mod inputs;
 #[cfg(feature = "mpi")]
 mod job;
+mod piped;
 #[cfg(feature = "mpi")]
 mod run;
 mod screen;
@@ -17,9 +20,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
-use crate::analysis::Study;
+use crate::store;
 use crate::text::printable;
-use crate::{report, store};
 use args::{Cli, Subcommand};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,15 +98,9 @@ fn dispatch(subcommand: Subcommand) -> Result<Exit> {
             )
         }
         Subcommand::View(arguments) => return view::view(&arguments),
-        Subcommand::Report(arguments) => {
-            let study = Study::of(files::load_all(&arguments.inputs)?);
-            files::emit(arguments.output.as_deref(), &arguments.inputs.files, |out| {
-                report::write(arguments.format, &study, out)
-            })?;
-            if arguments.fail_on.is_some_and(|gate| gate.is_met(&study.findings)) {
-                return Ok(Exit::GateFailed);
-            }
-        }
+        Subcommand::Report(arguments) => return documents::report(&arguments),
+        Subcommand::Compare(arguments) => return documents::compare(&arguments),
+        Subcommand::Import(arguments) => return documents::import(&arguments),
         #[cfg(feature = "cuda")]
         Subcommand::AskMpiAboutCuda => files::print(doctor::answer_about_cuda)?,
         Subcommand::Doctor => files::print(doctor::write)?,

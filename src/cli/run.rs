@@ -3,14 +3,15 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 
 use super::args::RunArgs;
 use super::job::{self, Launch, Session};
 use super::screen;
 use super::signals::Signals;
-use super::{Exit, files, say};
-use crate::analysis::{Source, Study};
+use super::{Exit, files, inputs, say};
+use crate::analysis::{Comparison, Source, Study};
+use crate::import::Hints;
 use crate::model::{Ending, Profile};
 use crate::probe::Launched;
 use crate::report::{self, Format};
@@ -37,14 +38,13 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
     }
 
     let output = arguments.output.clone().unwrap_or_else(|| files::fresh_name("json"));
-    if let Err(error) = check_output(&output) {
+    let baseline = check_files(&output, arguments.baseline.as_ref()).inspect_err(|_| {
         if launched.is_some() {
             // The other ranks are waiting in MPI_Init, and not every launcher would end them.
             brief.plan = None;
             job::dismiss(&brief);
         }
-        return Err(error);
-    }
+    })?;
     let launch = match launched {
         Some(_) => Launch::direct(),
         None => Launch::choose(arguments.launcher.as_deref(), arguments.np, &plan)?,
@@ -52,6 +52,7 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
     let signals = Signals::catch()?;
     let mut session =
         Session::start(launch, brief, arguments.launches, blank_profile(), output.clone(), signals.clone());
+    session.baseline.clone_from(&baseline);
     let shown = if has_dashboard {
         screen::dashboard(&mut session, &arguments.looks, has_keys, &signals)
     } else {
@@ -68,9 +69,18 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
 
     let kept_at = keep(&profile, &output);
     let exit = exit_code(&profile, &signals);
-    let study = Study::of(vec![Source { name: output.display().to_string(), profile: profile.into(), live: false }]);
+    let subject = Source::saved(output.display().to_string(), profile.into());
+    let against_baseline = baseline.map(|baseline| Comparison::of(&Study::of(vec![baseline, subject.clone()]), None));
+    let study = Study::of(vec![subject]);
     let printed = files::print_text(arguments.looks.ascii, |out| {
         if has_dashboard { report::summary(&study, out) } else { report::write(Format::Text, &study, out) }?;
+        match &against_baseline {
+            Some(Ok(comparison)) => writeln!(out).and_then(|()| report::comparison_summary(comparison, out))?,
+            Some(Err(reason)) => {
+                reason.lines().try_for_each(|line| writeln!(out, "{}", crate::text::printable(line)))?
+            }
+            None => {}
+        }
         kept_at.iter().try_for_each(|path| {
             writeln!(out, "\nProfile saved to {}", crate::text::printable(&path.display().to_string()))
         })
@@ -104,11 +114,17 @@ fn launched_directly(arguments: &RunArgs) -> Result<Option<Launched>> {
     }
 }
 
-fn check_output(output: &Path) -> Result<()> {
-    if files::is_stdin(output) {
-        bail!("a profile is saved to a file, not to stdout: name one, then use `collscope report FILE --format json`");
-    }
-    store::check_writable(output).with_context(|| format!("cannot save the profile to {}", output.display()))
+/// Checks what could go wrong with files before anything is measured, and loads the baseline.
+fn check_files(output: &Path, baseline: Option<&PathBuf>) -> Result<Option<Source>> {
+    files::check_profile_path(output)?;
+    let load = |path: &PathBuf| {
+        files::refuse_to_overwrite(output, std::slice::from_ref(path))?;
+        Ok(Source {
+            is_baseline: true,
+            ..Source::saved(inputs::short_name(path, &[]), inputs::load(path, &Hints::default())?.into())
+        })
+    };
+    baseline.map(load).transpose()
 }
 
 fn blank_profile() -> Profile {

@@ -1,4 +1,4 @@
-//! `collscope view`: saved profiles on the dashboard.
+//! `collscope view`: profiles and logs on the dashboard.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,36 +7,56 @@ use std::time::SystemTime;
 use anyhow::Result;
 
 use super::args::ViewArgs;
+use super::piped::Piped;
 use super::screen::{self, Feed};
 use super::signals::Signals;
-use super::{Exit, files};
+use super::{Exit, files, inputs};
 use crate::analysis::{Source, Study};
+use crate::import::{Hints, ImportError};
+use crate::model::Profile;
 use crate::report::{self, Format};
 
+#[derive(Default)]
 struct Files {
     sources: Vec<Source>,
+    hints: Hints,
+    /// The first source's file, where it is followed.
     followed: Option<PathBuf>,
-    /// When the followed file was last changed, and its length, as of the last read.
+    /// When that was last changed, and its length, as of the last read.
     version: Option<(SystemTime, u64)>,
+    /// With the index of its source.
+    piped: Option<(usize, Piped)>,
     is_fresh: bool,
     notice: Option<String>,
+    failure: Option<anyhow::Error>,
 }
 
 impl Files {
-    fn open(arguments: &ViewArgs) -> Result<Self> {
+    fn open(arguments: &ViewArgs, is_watched: bool) -> Result<Self> {
         let paths = &arguments.inputs.files;
-        let followed = Some(paths[0].clone()).filter(|path| arguments.follow && !files::is_stdin(path));
-        let mut opened = Self { sources: Vec::new(), followed, version: None, is_fresh: true, notice: None };
-        for path in paths {
-            let live = opened.sources.is_empty() && opened.followed.is_some();
-            let is_awaited = live && !path.exists();
-            let profile = if is_awaited { Arc::default() } else { Arc::new(files::load(path)?) };
-            if is_awaited {
-                opened.notice = Some(format!("Waiting for {} to appear.", path.display()));
+        let mut opened = Self { hints: arguments.inputs.hints(), is_fresh: true, ..Self::default() };
+        for (index, path) in paths.iter().enumerate() {
+            let (is_piped, is_followed) =
+                (files::is_stdin(path) && is_watched, index == 0 && arguments.follow && !files::is_stdin(path));
+            let is_awaited = is_piped || (is_followed && !path.exists());
+            let profile = if is_awaited { Arc::default() } else { Arc::new(inputs::load(path, &opened.hints)?) };
+            if is_piped {
+                opened.piped = Some((index, Piped::start(opened.hints.clone())));
+            } else if is_followed {
+                opened.followed = Some(path.clone());
+                opened.notice = is_awaited.then(|| format!("Waiting for {} to appear.", path.display()));
             }
-            opened.sources.push(Source { name: files::short_name(path, paths), profile, live });
+            opened.sources.push(Source {
+                live: is_piped || is_followed,
+                ..Source::saved(inputs::short_name(path, paths), profile)
+            });
         }
         Ok(opened)
+    }
+
+    fn replace(&mut self, index: usize, profile: Profile) {
+        self.sources[index].live = profile.ending.is_none();
+        (self.sources[index].profile, self.is_fresh) = (Arc::new(profile), true);
     }
 
     fn reload(&mut self) -> Option<()> {
@@ -44,10 +64,22 @@ impl Files {
         let found = path.metadata().ok()?;
         let version = Some((found.modified().ok()?, found.len()));
         if std::mem::replace(&mut self.version, version) != version {
-            match files::load(path) {
-                Ok(profile) => (self.sources[0].profile, self.is_fresh) = (Arc::new(profile), true),
+            match inputs::load(path, &self.hints) {
+                Ok(profile) => self.replace(0, profile),
                 Err(error) => self.notice = Some(format!("{error:#}")),
             }
+        }
+        Some(())
+    }
+
+    fn read_pipe(&mut self) -> Option<()> {
+        let (index, piped) = self.piped.as_mut().map(|(index, piped)| (*index, piped))?;
+        match (piped.take_whole(), piped.take_news()) {
+            (Some(Ok(profile)), _) | (None, Some(Ok(profile))) => self.replace(index, profile),
+            (Some(Err(error)), _) => self.failure = Some(error),
+            // More rows may yet settle it.
+            (None, Some(Err(ImportError::Ambiguous(reason)))) => self.notice = Some(format!("So far {reason}")),
+            (None, _) => {}
         }
         Some(())
     }
@@ -56,11 +88,16 @@ impl Files {
 impl Feed for Files {
     fn changed(&mut self) -> Option<Vec<Source>> {
         self.reload();
+        self.read_pipe();
         std::mem::take(&mut self.is_fresh).then(|| self.sources.clone())
     }
 
     fn is_over(&self) -> bool {
-        self.followed.is_none() || self.sources[0].profile.ending.is_some()
+        self.sources.iter().all(|source| !source.live)
+    }
+
+    fn has_failed(&self) -> bool {
+        self.failure.is_some()
     }
 
     fn notice(&mut self) -> Option<String> {
@@ -69,10 +106,12 @@ impl Feed for Files {
 }
 
 pub fn view(arguments: &ViewArgs) -> Result<Exit> {
-    let mut feed = Files::open(arguments)?;
+    let has_dashboard = screen::wants_dashboard(&arguments.looks);
+    let mut feed = Files::open(arguments, has_dashboard)?;
     let signals = Signals::catch()?;
-    if screen::wants_dashboard(&arguments.looks) {
+    if has_dashboard {
         screen::dashboard(&mut feed, &arguments.looks, true, &signals)?;
+        feed.failure.map_or(Ok(()), Err)?;
     } else {
         if !feed.is_over() {
             screen::progress(&mut feed, &signals);

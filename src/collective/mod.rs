@@ -122,6 +122,22 @@ impl Collective {
         }
     }
 
+    /// The program that measures it in nccl-tests, which has none for a barrier.
+    pub fn nccl_tests_program(self) -> Option<&'static str> {
+        Some(match self {
+            Self::AllReduce => "all_reduce_perf",
+            Self::AllGather => "all_gather_perf",
+            Self::ReduceScatter => "reduce_scatter_perf",
+            Self::AllToAll => "alltoall_perf",
+            Self::Broadcast => "broadcast_perf",
+            Self::Reduce => "reduce_perf",
+            Self::Gather => "gather_perf",
+            Self::Scatter => "scatter_perf",
+            Self::SendRecv => "sendrecv_perf",
+            Self::Barrier => return None,
+        })
+    }
+
     /// How many blocks make up the total size.
     pub fn blocks(self, ranks: usize) -> u64 {
         if self.rules().split { ranks as u64 } else { 1 }

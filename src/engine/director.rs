@@ -12,11 +12,8 @@ use super::step::Step;
 use super::survey::Survey;
 use super::worker::Worker;
 use crate::fault::Fault;
-use crate::model::{Activity, Backend, Case, CaseId, Command, Event, Job, Length, LinkUpdate, Plan, Task};
+use crate::model::{Activity, Backend, Case, CaseId, Command, Event, Job, Length, LinkUpdate, Plan, Task, spacing};
 
-const USAGE_PERIOD: Duration = Duration::from_millis(500);
-/// Keeps the readings of a large job to a small part of the event stream.
-const USAGE_PERIOD_PER_RANK: Duration = Duration::from_micros(500);
 /// Drift is unknown at first, so clocks are compared soon, and then ever more rarely up to the last period.
 const CLOCK_PERIODS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
 /// A long run verifies each case again after this many rounds.
@@ -67,7 +64,7 @@ impl<'a, 'b> Director<'a, 'b> {
             held: None,
             activity: Activity::Starting,
             leaving: false,
-            next_usage: Instant::now() + USAGE_PERIOD,
+            next_usage: Instant::now(),
             next_clock: (Instant::now(), CLOCK_PERIODS.0),
         }
     }
@@ -175,7 +172,7 @@ impl<'a, 'b> Director<'a, 'b> {
         if !transports.is_empty() {
             self.outlet.send(Event::Transports(transports));
         }
-        self.next_usage = Instant::now() + USAGE_PERIOD.max(USAGE_PERIOD_PER_RANK * self.job.ranks.len() as u32);
+        self.next_usage = Instant::now() + Duration::from_nanos(spacing::look(self.job.ranks.len()).0);
     }
 
     fn measure_links(&mut self) -> Result<(), Fault> {
@@ -248,7 +245,7 @@ impl<'a, 'b> Director<'a, 'b> {
         }
         let batch = self.worker.ordered(&Step::Measure { case, task, shape }).measure(case, &task, shape)?;
         pace.record(shape, &batch.samples);
-        self.outlet.send(Event::Measured { case, batch });
+        self.outlet.send(Event::Measured { case, batch: Box::new(batch) });
         Ok(())
     }
 

@@ -1,15 +1,10 @@
 //! Decides how many calls each visit to a case makes, and when a case has had enough.
 
 use super::step::Shape;
-use crate::model::{Plan, Task, Timing};
+use crate::model::{Plan, Task, Timing, spacing};
 use crate::stats::{FEWEST_FOR_INTERVAL, median, median_interval};
 use crate::units::Nanos;
 
-/// A batch aims at this much timed work.
-const BATCH: Nanos = Nanos::from_millis(1);
-/// In a large job batches grow by this much a rank, which bounds the share of time and of the event
-/// stream that goes to per-rank summaries.
-const BATCH_PER_RANK: Nanos = Nanos(10_000);
 /// A held case is drawn round by round, so its rounds are longer.
 const HELD_BATCH: Nanos = Nanos::from_millis(50);
 /// Keeps keys and the watchdog responsive however many calls were asked for.
@@ -42,7 +37,7 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(task: Task, ranks: usize) -> Self {
-        let batch = BATCH.max(Nanos(BATCH_PER_RANK.0 * ranks as u64));
+        let batch = spacing::batch(ranks);
         Self { task, estimate: None, rounds: 0, medians: Vec::new(), calls: 0, spent: Nanos(0), batch }
     }
 

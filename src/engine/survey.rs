@@ -7,10 +7,6 @@ use super::pairs::Pairing;
 use crate::model::{Alone, Check, Job, Link, LinkMatrix, LinkUpdate, Plan, Task};
 use crate::units::{Nanos, Rank};
 
-/// A larger job goes host by host.
-const MOST_RANK_ENDPOINTS: usize = 128;
-/// Bounds the profile's size. It is every pair of 256 hosts.
-const MOST_LINKS: usize = 65_536;
 /// For each class of link.
 const MOST_SUSPECTS: usize = 24;
 const REFERENCES: usize = 3;
@@ -45,7 +41,7 @@ fn matches(players: usize, round: usize) -> impl Iterator<Item = (usize, usize)>
 
 impl Survey {
     pub fn new(task: Task, run: u32, plan: &Plan, job: &Job) -> Self {
-        let by_host = job.ranks.len() > MOST_RANK_ENDPOINTS && job.hosts.len() > 1;
+        let by_host = job.ranks.len() > LinkMatrix::MOST_RANKS && job.hosts.len() > 1;
         let endpoints = if by_host {
             job.ranks_by_host().iter().map(|ranks| ranks[0]).collect()
         } else {
@@ -76,8 +72,8 @@ impl Survey {
     /// `None` once the matrix is done.
     pub fn next(&mut self, job: &Job) -> Option<Pairing> {
         let (endpoints, salt) = (&self.matrix.endpoints, self.verify.then_some(self.round as u64));
-        let has_room =
-            self.round == 0 || (self.spent < self.budget && self.matrix.links.len() + endpoints.len() <= MOST_LINKS);
+        let has_room = self.round == 0
+            || (self.spent < self.budget && self.matrix.links.len() + endpoints.len() <= LinkMatrix::MOST_LINKS);
         if self.rechecks.is_none() && self.round < rounds(endpoints.len()) && has_room {
             let pairs = matches(endpoints.len(), self.round).map(|(a, b)| (endpoints[a], endpoints[b])).collect();
             return Some(Pairing { pairs, both_ways: true, salt });

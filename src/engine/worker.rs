@@ -161,7 +161,20 @@ impl<'a> Worker<'a> {
         let (samples, arrivals) = timings.compare(self.group, &self.clock);
         let ledger = self.ledgers.entry(case).or_default();
         let (summary, split) = (ledger.record(&timings, &arrivals), Some(ledger.split(&arrivals)));
-        Ok(Batch { at, samples, split, per_rank: RankTimes::of(&self.group.gather(&summary)) })
+        let (entered, left) = timings
+            .spans
+            .last()
+            .map(|&(began, ended)| (self.clock.shared(began), self.clock.shared(ended)))
+            .unwrap_or_default();
+        let (span, first_entered) =
+            ((left as u64).saturating_sub(at.0), (entered as u64).saturating_sub(summary.last_sample.0.0));
+        Ok(Batch {
+            at,
+            span: Nanos(span),
+            samples,
+            split,
+            per_rank: RankTimes::of(&self.group.gather(&summary), Nanos(first_entered)),
+        })
     }
 
     pub fn synchronise_clocks(&mut self) -> Nanos {

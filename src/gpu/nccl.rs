@@ -25,7 +25,7 @@ macro_rules! functions {
 
         impl Functions {
             unsafe fn resolve(library: &libloading::Library) -> Result<Self, String> {
-                #[expect(clippy::undocumented_unsafe_blocks, reason = "the signatures below are those of nccl.h")]
+                // SAFETY: the signatures below are those of nccl.h.
                 unsafe { Ok(Self { $($field: *library.get($symbol).map_err(|_| format!("it lacks {}", $symbol))?,)* }) }
             }
         }

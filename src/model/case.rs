@@ -83,6 +83,8 @@ pub struct Round {
     pub launch: u32,
     /// When the round began, on the run's timeline.
     pub at_ns: Nanos,
+    /// How long it lasted, warm-up included.
+    pub span_ns: Nanos,
     pub median_ns: Nanos,
 }
 
@@ -97,6 +99,18 @@ pub struct RankTimes {
     /// The share of samples in which it was the last to enter.
     pub last_percent: Vec<u8>,
     pub phases: Vec<PhaseTimes>,
+    pub last_sample: Option<Sample>,
+}
+
+/// One sample as every rank lived it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[expect(clippy::struct_field_names, reason = "the format puts units in names")]
+pub struct Sample {
+    /// When the first rank entered, on the run's timeline.
+    pub at_ns: Nanos,
+    /// Indexed by rank: how much later it entered, and how long it stayed.
+    pub late_ns: Vec<Nanos>,
+    pub took_ns: Vec<Nanos>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -114,12 +128,15 @@ pub struct RankSummary {
     pub late: Nanos,
     pub last_percent: u8,
     pub phases: Vec<(Phase, Nanos)>,
+    /// In the latest sample: how late it entered, and how long it stayed.
+    pub last_sample: (Nanos, Nanos),
 }
 
 /// One visit to a case.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Batch {
     pub at: Nanos,
+    pub span: Nanos,
     /// The slowest rank's time for each sample.
     pub samples: Vec<Nanos>,
     /// The case's wait and transfer so far.
@@ -147,7 +164,8 @@ impl Task {
 }
 
 impl RankTimes {
-    pub fn of(ranks: &[RankSummary]) -> Self {
+    pub fn of(ranks: &[RankSummary], last_sample_at: Nanos) -> Self {
+        let (late_ns, took_ns) = ranks.iter().map(|rank| rank.last_sample).unzip();
         let phase_times = |&(phase, _): &(Phase, Nanos)| {
             let time = |rank: &RankSummary| rank.phases.iter().find(|(p, _)| *p == phase).map(|(_, time)| *time);
             Some(PhaseTimes { phase, time_ns: ranks.iter().map(time).collect::<Option<_>>()? })
@@ -158,6 +176,7 @@ impl RankTimes {
             late_ns: ranks.iter().map(|rank| rank.late).collect(),
             last_percent: ranks.iter().map(|rank| rank.last_percent).collect(),
             phases: ranks.iter().take(1).flat_map(|first| &first.phases).filter_map(phase_times).collect(),
+            last_sample: Some(Sample { at_ns: last_sample_at, late_ns, took_ns }),
         }
     }
 
@@ -203,7 +222,7 @@ impl Case {
 
     pub fn record(&mut self, batch: Batch, launch: u32) {
         let Some(median_ns) = median(batch.samples.iter().copied()) else { return };
-        self.rounds.push(Round { launch, at_ns: batch.at, median_ns }, ROUNDS_KEPT);
+        self.rounds.push(Round { launch, at_ns: batch.at, span_ns: batch.span, median_ns }, ROUNDS_KEPT);
         batch.samples.iter().for_each(|&sample| self.histogram.add(sample));
         let medians = self.rounds.kept().iter().map(|round| round.median_ns);
         self.time_ns = median(medians.clone());
@@ -304,8 +323,13 @@ mod tests {
     fn rounds_are_the_units_of_the_median_and_its_interval() {
         let mut case = Case::new(&Task::example(4000), 1, 4);
         for (time, count) in [(1000, 1), (1010, 1), (990, 1), (1000, 1), (1000, 1), (5000, 100)] {
-            let batch =
-                Batch { at: Nanos(0), samples: vec![Nanos(time); count], split: None, per_rank: RankTimes::default() };
+            let batch = Batch {
+                at: Nanos(0),
+                span: Nanos(1),
+                samples: vec![Nanos(time); count],
+                split: None,
+                per_rank: RankTimes::default(),
+            };
             case.record(batch, 0);
         }
         assert_eq!(case.time_ns, Some(Nanos(1000)));

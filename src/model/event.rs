@@ -29,7 +29,7 @@ pub enum Event {
     },
     Measured {
         case: CaseId,
-        batch: Batch,
+        batch: Box<Batch>,
     },
     Settled(CaseId),
     /// The link matrices of the plan just announced.

@@ -114,6 +114,11 @@ impl<'a> ClassOfLinks<'a> {
 }
 
 impl LinkMatrix {
+    /// A larger job goes host by host.
+    pub const MOST_RANKS: usize = 128;
+    /// Bounds the profile's size. It is every pair of 256 hosts.
+    pub const MOST_LINKS: usize = 65_536;
+
     pub fn bandwidth(&self, time: Nanos) -> Bandwidth {
         Bandwidth::of(self.bytes, time).unwrap_or_default()
     }

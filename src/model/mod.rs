@@ -10,6 +10,7 @@ mod links;
 mod names;
 mod plan;
 mod profile;
+pub mod spacing;
 mod telemetry;
 mod transport;
 

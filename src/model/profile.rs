@@ -110,7 +110,7 @@ impl Profile {
             }
             Event::Transports(transports) => transports.into_iter().for_each(|transport| self.add_transport(transport)),
             Event::Verified { case, mismatches } => self.record_check(case, &mismatches),
-            Event::Measured { case, batch } => self.record_batch(case, batch),
+            Event::Measured { case, batch } => self.record_batch(case, *batch),
             Event::Settled(case) => self.update_case(case, |case| case.settled = true),
             Event::Activity(activity) => {
                 if activity == Activity::Idle {
@@ -227,6 +227,8 @@ impl Profile {
 
     fn record_batch(&mut self, id: CaseId, mut batch: Batch) {
         batch.at = self.on_timeline(batch.at);
+        batch.per_rank.last_sample.iter_mut().for_each(|sample| sample.at_ns.0 += self.launch_start.0);
+        self.elapsed_ns = self.elapsed_ns.max(Nanos(batch.at.0 + batch.span.0));
         let launch = self.launches.saturating_sub(1);
         self.update_case(id, |case| case.record(batch, launch));
     }

@@ -1,28 +1,78 @@
 //! Profiles as documents, one file per format.
 
+mod comparison;
 mod csv;
+mod document;
+mod html;
 mod json;
+mod markdown;
+mod nccl_tests;
+mod pictures;
+mod profile;
 mod row;
-mod tables;
+mod svg;
 mod text;
+mod trace;
 
 use std::io::{self, Write};
 
-pub use text::summary;
-
-use crate::analysis::Study;
+use crate::analysis::{Comparison, Study};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Text,
+    Markdown,
     Csv,
+    Json,
+    /// One self-contained page
+    Html,
+    Svg,
+    /// A Chrome trace, for Perfetto
+    Trace,
+    /// The table of nccl-tests
+    NcclTests,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum ComparisonFormat {
+    Text,
+    Markdown,
     Json,
 }
 
 pub fn write(format: Format, study: &Study, out: &mut dyn Write) -> io::Result<()> {
     match format {
-        Format::Text => text::write(study, out),
+        Format::Text => text::write(&profile::whole(study), out),
+        Format::Markdown => markdown::write(&profile::whole(study), out),
         Format::Csv => csv::write(study, out),
         Format::Json => json::write(study, out),
+        Format::Html => html::write(study, out),
+        Format::Svg => svg::write(study, out),
+        Format::Trace => trace::write(study, out),
+        Format::NcclTests => nccl_tests::write(study, out),
+    }
+}
+
+/// The headline figures, what was skipped, and the findings.
+pub fn summary(study: &Study, out: &mut dyn Write) -> io::Result<()> {
+    text::write(&profile::summary(study), out)
+}
+
+/// Who wins, and the cautions.
+pub fn comparison_summary(compared: &Comparison, out: &mut dyn Write) -> io::Result<()> {
+    text::write(&comparison::answer(compared, None), out)
+}
+
+/// `gate` is the percentage of `--fail-over`.
+pub fn write_comparison(
+    format: ComparisonFormat,
+    compared: &Comparison,
+    gate: Option<f64>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    match format {
+        ComparisonFormat::Text => text::write(&comparison::document(compared, gate), out),
+        ComparisonFormat::Markdown => markdown::write(&comparison::document(compared, gate), out),
+        ComparisonFormat::Json => json::write_comparison(compared, gate, out),
     }
 }

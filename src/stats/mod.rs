@@ -1,10 +1,12 @@
 //! Medians, their intervals, and bounded records of many samples.
 
+mod difference;
 mod histogram;
 mod thinned;
 
 use statrs::distribution::{Binomial, DiscreteCDF};
 
+pub use difference::Difference;
 pub use histogram::Histogram;
 pub use thinned::Thinned;
 

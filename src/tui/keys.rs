@@ -2,7 +2,7 @@
 
 use crossterm::event::KeyCode::{self, BackTab, Char, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Up};
 
-use super::state::Tab::{self, Curves, Findings, Gpus, Log, Overview, Ranks, Topology};
+use super::state::Tab::{self, Compare, Curves, Findings, Gpus, Log, Overview, Ranks, Topology};
 use super::state::{Control, Dashboard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,7 @@ pub enum Action {
     Gauge,
     Moment(isize),
     Matrix,
+    Rival,
     LogScale,
     Mode,
     Enter,
@@ -58,7 +59,7 @@ const fn steering(binding: Binding) -> Binding {
 }
 
 const CHARTS: &[Tab] = &[Overview, Curves];
-const CASES: &[Tab] = &[Overview, Curves, Ranks];
+const CASES: &[Tab] = &[Overview, Curves, Ranks, Compare];
 const LISTS: &[Tab] = &[Ranks, Topology, Gpus, Findings, Log];
 const FAR: isize = isize::MAX / 2;
 
@@ -70,7 +71,7 @@ pub const BINDINGS: &[Binding] = &[
     steering(key("e", "edit run", "change workloads, backends, sizes or type, and run again", &[], &[(Char('e'), Action::Edit)])),
     key("←→", "size", "move the size cursor (or h, l)", CASES, &[(Left, Action::Size(-1)), (Char('h'), Action::Size(-1)), (Right, Action::Size(1)), (Char('l'), Action::Size(1))]),
     key("w", "workload", "next workload (W: previous)", CASES, &[(Char('w'), Action::Panel(1)), (Char('W'), Action::Panel(-1))]),
-    key("↑↓", "backend", "select a series (or k, j)", CHARTS, &[(Up, Action::Series(-1)), (Char('k'), Action::Series(-1)), (Down, Action::Series(1)), (Char('j'), Action::Series(1))]),
+    key("↑↓", "backend", "select a series (or k, j)", &[Overview, Curves, Compare], &[(Up, Action::Series(-1)), (Char('k'), Action::Series(-1)), (Down, Action::Series(1)), (Char('j'), Action::Series(1))]),
     key("↑↓", "move", "move in a list (or k, j, PgUp, PgDn, g, G)", LISTS, &[
         (Up, Action::Row(-1)), (Char('k'), Action::Row(-1)), (Down, Action::Row(1)), (Char('j'), Action::Row(1)),
         (PageUp, Action::Row(-10)), (PageDown, Action::Row(10)),
@@ -83,6 +84,8 @@ pub const BINDINGS: &[Binding] = &[
     key("m", "reading", "plot the next reading", &[Gpus], &[(Char('m'), Action::Gauge)]),
     key("←→", "time", "move through the history", &[Gpus], &[(Left, Action::Moment(1)), (Char('h'), Action::Moment(1)), (Right, Action::Moment(-1)), (Char('l'), Action::Moment(-1))]),
     key("b", "backend", "next link matrix", &[Topology], &[(Char('b'), Action::Matrix)]),
+    key("b", "rival", "compare with the next series", &[Compare], &[(Char('b'), Action::Rival)]),
+    key("m", "what differed", "figures, differences and scaling, or the ratios", &[Compare], &[(Char('m'), Action::Mode)]),
     key("t", "table", "the table alone, or the chart", &[Curves], &[(Char('t'), Action::Mode)]),
     key("b", "backend", "next series", &[Ranks], &[(Char('b'), Action::Series(1))]),
     key("y", "log axis", "bandwidth on a log axis", CHARTS, &[(Char('y'), Action::LogScale)]),

@@ -21,6 +21,7 @@ pub enum Tab {
     #[strum(serialize = "GPUs")]
     Gpus,
     Findings,
+    Compare,
     Log,
 }
 
@@ -62,6 +63,8 @@ pub struct Dashboard {
     pub(super) looks_back: usize,
     /// Which link matrix is drawn; at 0 a live run shows the one being measured.
     pub(super) matrix: usize,
+    /// Which of the other series the selected one is compared with.
+    pub(super) rival: usize,
     /// The latest sweep seen, so that a new one can take the selection.
     pub(super) run: u32,
     notice: Option<(String, Instant)>,
@@ -100,6 +103,7 @@ impl Dashboard {
             gauge: 0,
             looks_back: 0,
             matrix: 0,
+            rival: 0,
             notice: None,
         }
     }

@@ -4,19 +4,23 @@ use ratatui::buffer::Buffer;
 use ratatui::style::{Color, Modifier, Style};
 
 use crate::model::Severity;
+use crate::palette;
 use crate::text::ascii_twin;
 
-// Okabe and Ito's palette, less its yellow, which vanishes on white.
-const BLUE: Color = Color::Rgb(0x2b, 0x93, 0xd6);
-const ORANGE: Color = Color::Rgb(0xd8, 0x90, 0x00);
-const GREEN: Color = Color::Rgb(0x00, 0x9e, 0x73);
-const PINK: Color = Color::Rgb(0xcc, 0x79, 0xa7);
-const VERMILION: Color = Color::Rgb(0xd5, 0x5e, 0x00);
-const SKY: Color = Color::Rgb(0x3c, 0xb4, 0xc8);
-const VIOLET: Color = Color::Rgb(0x8e, 0x7c, 0xe0);
+const fn rgb([red, green, blue]: [u8; 3]) -> Color {
+    Color::Rgb(red, green, blue)
+}
+
+const fn hue(index: usize, marker: char) -> (Color, char) {
+    (rgb(palette::SERIES[index]), marker)
+}
 
 pub const SERIES: [(Color, char); 7] =
-    [(BLUE, '●'), (ORANGE, '■'), (GREEN, '▲'), (PINK, '◆'), (VERMILION, '▼'), (SKY, '★'), (VIOLET, '×')];
+    [hue(0, '●'), hue(1, '■'), hue(2, '▲'), hue(3, '◆'), hue(4, '▼'), hue(5, '★'), hue(6, '×')];
+const BLUE: Color = SERIES[0].0;
+const ORANGE: Color = SERIES[1].0;
+const GREEN: Color = SERIES[2].0;
+const VERMILION: Color = SERIES[4].0;
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().add_modifier(Modifier::BOLD);
@@ -37,8 +41,7 @@ pub fn severity(severity: Severity) -> (Style, &'static str) {
 
 /// Viridis, from 0 to 1.
 pub fn magnitude(level: f64) -> Color {
-    let (red, green, blue) = colorous::VIRIDIS.eval_continuous(0.15 + 0.85 * level.clamp(0.0, 1.0)).as_tuple();
-    Color::Rgb(red, green, blue)
+    rgb(palette::magnitude(level))
 }
 
 /// The monochrome twin of `magnitude`.

@@ -116,6 +116,7 @@ impl Dashboard {
             Action::Mode => self.mode += 1,
             Action::Gauge => self.gauge += 1,
             Action::Moment(step) => self.looks_back = self.looks_back.saturating_add_signed(step),
+            Action::Rival => self.rival += 1,
             Action::Matrix => self.matrix += 1,
             Action::Enter => self.path.push(0),
             Action::Back if !self.filter.is_empty() => self.filter.clear(),

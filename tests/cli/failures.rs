@@ -115,6 +115,15 @@ fn a_rank_is_named_when_its_keeper_dies_with_it() {
 }
 
 #[test]
+fn a_closed_pipe_loses_nothing() {
+    let sandbox = Sandbox::new();
+    let mut child = sandbox.spawn("collscope run all-reduce --np 2 --backend mpi -e 1K -J p.json");
+    drop((child.stdout.take(), child.stderr.take()));
+    Sandbox::wait(child).exits(0);
+    assert_eq!((items(&sandbox.report()["cases"]).len(), &sandbox.profile()["ending"]), (8, &json!("completed")));
+}
+
+#[test]
 fn a_folder_that_vanishes_mid_run_loses_nothing() {
     let mut sandbox = Sandbox::new();
     let spare = sandbox.path("");

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "mpi")]
 mod clusters;
+mod comparing;
 #[cfg(feature = "mpi")]
 mod dashboard;
 #[cfg(feature = "mpi")]
@@ -10,6 +11,7 @@ mod failures;
 mod gpu_findings;
 #[cfg(feature = "cuda")]
 mod gpus;
+mod importing;
 #[cfg(feature = "mpi")]
 mod measuring;
 #[cfg(feature = "mpi")]
@@ -17,5 +19,6 @@ mod own_workloads;
 mod profiles;
 #[cfg(feature = "mpi")]
 mod refusals;
+mod reports;
 #[cfg_attr(not(feature = "cuda"), allow(dead_code, unused_imports))]
 mod support;

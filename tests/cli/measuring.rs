@@ -53,6 +53,13 @@ fn any_rank_count_root_and_timing_mode() {
 }
 
 #[test]
+fn sixty_four_ranks() {
+    let sandbox = Sandbox::new();
+    assert_all_passed(&sandbox.measure("all dot --np 64 -d bf16,f32 -b 1K -e 1K -n 2"));
+    assert_eq!(items(&sandbox.profile()["cases"][0]["per_rank"]["median_ns"]).len(), 64);
+}
+
+#[test]
 fn sizes_and_bandwidths_follow_nccl_tests() {
     let report = Sandbox::new().measure("allreduce All_Gather --np 3 --backend mpi -b 1K -e 1K -g 1 -n 20");
     for (case, (bytes, factor)) in items(&report["cases"]).iter().zip([(1024, 4.0 / 3.0), (1020, 2.0 / 3.0)]) {

@@ -109,7 +109,7 @@ fn a_report_never_replaces_its_input_and_says_when_the_disk_is_full() {
 fn every_tab_is_complete_at_80x24_and_follows_a_resize() {
     let sandbox = with_recording("one-host");
     let mut terminal = Terminal::start(&sandbox, "collscope view p.json", 80, 24);
-    terminal.shows_a_curve().shows("Headline figures").shows("rank 1").shows("q quit");
+    terminal.shows_a_curve().shows("half peak").shows("rank 1").shows("q quit");
     terminal.press("2").shows("p99").press("mm").shows("latency · all-reduce").press("t").shows("16 KiB");
     terminal.press("3").shows("Worst first").shows("Histogram").press("4").shows("NUMA 0");
     terminal.press("?").shows("2(n-1)/n").press("x");
@@ -121,7 +121,7 @@ fn every_tab_is_complete_at_80x24_and_follows_a_resize() {
 fn ascii_and_no_color_hold_on_every_tab() {
     let mut sandbox = with_recording("one-host");
     let mut terminal = Terminal::start(sandbox.set("NO_COLOR", 1), "collscope view --ascii p.json", 80, 24);
-    for (key, sign) in [("1", "Headline"), ("2", "p99"), ("3", "Histogram"), ("4", "NUMA"), ("?", "2(n-1)/n")] {
+    for (key, sign) in [("1", "peak"), ("2", "p99"), ("3", "Histogram"), ("4", "NUMA"), ("?", "2(n-1)/n")] {
         let screen = terminal.press(key).shows(sign).screen();
         assert!(screen.contents().is_ascii(), "{}", screen.contents());
         for cell in (0..24)

@@ -34,7 +34,7 @@ const RULES: &[fn(&Profile) -> Vec<Finding>] = &[
 
 pub fn diagnose(sources: &[Source], panels: &[Panel]) -> Vec<Finding> {
     let mut all = Vec::new();
-    for (index, source) in sources.iter().enumerate() {
+    for (index, source) in sources.iter().enumerate().filter(|(_, source)| !source.is_baseline) {
         let series: Vec<_> =
             panels.iter().flat_map(|panel| &panel.series).filter(|series| series.source == index).collect();
         let mut found = source.profile.findings.clone();
@@ -43,7 +43,11 @@ pub fn diagnose(sources: &[Source], panels: &[Panel]) -> Vec<Finding> {
         found.extend(
             [curves::dips(&series), curves::noisy(&series), curves::still_rising(&series)].into_iter().flatten(),
         );
-        let prefix = if sources.len() > 1 { format!("{}: ", source.name) } else { String::new() };
+        let prefix = if sources.iter().filter(|source| !source.is_baseline).count() > 1 {
+            format!("{}: ", source.name)
+        } else {
+            String::new()
+        };
         all.extend(
             found
                 .into_iter()

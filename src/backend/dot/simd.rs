@@ -1,15 +1,32 @@
 //! One thread's dot product, with AVX-512 or AVX2 where the processor has them. NEON is part of every
 //! 64-bit Arm, so there the portable code already is the NEON code.
 
-use std::ops::{AddAssign, Mul};
+use std::ops::{Add, AddAssign, Mul};
 
 use bytemuck::{Pod, cast_slice};
 use multiversion::multiversion;
+use multiversion::target::target_cfg_f;
 
 use crate::collective::DataType;
 
 /// Products that one lane sums before they move to an f64 total. An f32 running sum stops growing at 2^24.
 const RUN: usize = 256;
+
+trait Float: Pod + Add<Output = Self> + Mul<Output = Self> + AddAssign + Into<f64> {
+    fn fused(self, factor: Self, addend: Self) -> Self;
+}
+
+impl Float for f32 {
+    fn fused(self, factor: Self, addend: Self) -> Self {
+        self.mul_add(factor, addend)
+    }
+}
+
+impl Float for f64 {
+    fn fused(self, factor: Self, addend: Self) -> Self {
+        self.mul_add(factor, addend)
+    }
+}
 
 /// Both slices are aligned for the type, and equally long.
 pub fn dot(dtype: DataType, a: &[u8], b: &[u8]) -> f64 {
@@ -21,20 +38,27 @@ pub fn dot(dtype: DataType, a: &[u8], b: &[u8]) -> f64 {
 }
 
 /// Enough independent sums to fill eight AVX2 registers, which hides the latency of an addition.
-#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
-fn in_lanes<T: Pod + Mul<Output = T> + AddAssign + Into<f64>, const LANES: usize>(a: &[T], b: &[T]) -> f64 {
+#[multiversion(targets("x86_64+avx512f+fma", "x86_64+avx2+fma"))]
+fn in_lanes<T: Float, const LANES: usize>(a: &[T], b: &[T]) -> f64 {
     let ((rows_a, rest_a), (rows_b, rest_b)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
     let mut totals = [0f64; 8];
     for (run_a, run_b) in rows_a.chunks(RUN).zip(rows_b.chunks(RUN)) {
         let mut sums = [T::zeroed(); LANES];
         for (row_a, row_b) in run_a.iter().zip(run_b) {
             for lane in 0..LANES {
-                sums[lane] += row_a[lane] * row_b[lane];
+                // Without the instruction, a fused multiply-add would be a slow library call.
+                sums[lane] = if target_cfg_f!(any(target_feature = "fma", target_arch = "aarch64")) {
+                    row_a[lane].fused(row_b[lane], sums[lane])
+                } else {
+                    sums[lane] + row_a[lane] * row_b[lane]
+                };
             }
         }
-        for (lane, sum) in sums.into_iter().enumerate() {
-            totals[lane % 8] += sum.into();
+        let mut folded = [T::zeroed(); 8];
+        for part in sums.as_chunks::<8>().0 {
+            folded.iter_mut().zip(part).for_each(|(sum, &more)| *sum += more);
         }
+        totals.iter_mut().zip(folded).for_each(|(total, sum)| *total += sum.into());
     }
     rest_a.iter().zip(rest_b).map(|(&a, &b)| (a * b).into()).chain(totals).sum()
 }

@@ -10,9 +10,12 @@ use clap::{Args, CommandFactory, Parser};
 
 pub use run::RunArgs;
 
+use crate::collective::Collective;
+use crate::import::{Hints, MOST_RANKS};
 use crate::model::{Finding, Severity};
-use crate::report::Format;
+use crate::report::{ComparisonFormat, Format};
 
+const HINTS: &str = "Hints for logs";
 const EXIT_CODES: &str = "\
 Exit codes:
   0      done, or quit with q
@@ -34,10 +37,14 @@ pub struct Cli {
 pub enum Subcommand {
     /// Measure collectives, watch them live and save a profile
     Run(Box<RunArgs>),
-    /// Open profiles in the dashboard
+    /// Open profiles and logs in the dashboard; several are drawn over each other
     View(ViewArgs),
-    /// Write profiles as a table or a document
+    /// Write profiles and logs as a table or a document
     Report(ReportArgs),
+    /// Compare two backends of one file, or the first file with the last
+    Compare(CompareArgs),
+    /// Turn logs of nccl-tests, OSU, Intel MPI Benchmarks or PSSG into one profile
+    Import(ImportArgs),
     /// Say what was found on this host, what is missing and how to fix it
     Doctor,
     /// Print a shell's completion script
@@ -60,9 +67,64 @@ pub enum Subcommand {
 
 #[derive(Args)]
 pub struct Inputs {
-    /// Profiles; - is stdin
+    /// Profiles or logs; - is stdin
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
+    /// The collective, for a log that does not say
+    #[arg(long, value_name = "NAME", help_heading = HINTS)]
+    collective: Option<Collective>,
+    /// The number of ranks, for a log that does not say
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS as i64), help_heading = HINTS)]
+    ranks: Option<u32>,
+    /// The name to give a log's backend
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new(), help_heading = HINTS)]
+    backend: Option<String>,
+}
+
+impl Inputs {
+    pub fn hints(&self) -> Hints {
+        Hints {
+            collective: self.collective,
+            ranks: self.ranks.map(|ranks| ranks as usize),
+            backend: self.backend.clone(),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct CompareArgs {
+    /// The base's backend and the candidate's
+    #[arg(long, value_name = "A,B", value_parser = two_names)]
+    pub backends: Option<(String, String)>,
+    /// Exit with 1 if the candidate is more than this much slower at any size
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    pub fail_over: Option<f64>,
+    /// What to write
+    #[arg(long, default_value = "text", ignore_case = true)]
+    pub format: ComparisonFormat,
+    #[command(flatten)]
+    pub inputs: Inputs,
+}
+
+fn two_names(text: &str) -> Result<(String, String), &'static str> {
+    match text.split(',').map(str::trim).collect::<Vec<_>>()[..] {
+        [base, candidate] if !base.is_empty() && !candidate.is_empty() => Ok((base.into(), candidate.into())),
+        _ => Err("name two backends, such as mpi-cuda,nccl"),
+    }
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').parse().ok();
+    number.filter(|percent: &f64| percent.is_finite() && *percent >= 0.0).ok_or("write a percentage, such as 10")
+}
+
+#[derive(Args)]
+pub struct ImportArgs {
+    /// The profile to write; .json.gz compresses
+    #[arg(long, short, value_name = "FILE")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub inputs: Inputs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

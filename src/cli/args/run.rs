@@ -107,6 +107,9 @@ pub struct RunArgs {
     /// Exit with 1 if there is a finding of this severity or worse
     #[arg(long, value_name = "SEVERITY")]
     pub fail_on: Option<FailOn>,
+    /// Draw the run over this profile or log, and compare the two at the end
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
     /// Save the profile here; .json.gz compresses [default: a new time-stamped file]
     #[arg(short = 'J', long, alias = "output_file", value_name = "FILE")]
     pub output: Option<PathBuf>,

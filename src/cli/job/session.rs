@@ -57,6 +57,8 @@ pub struct Session {
     collector: Option<JoinHandle<Option<String>>>,
     output: PathBuf,
     revision_shown: u64,
+    /// Drawn under the run.
+    pub baseline: Option<Source>,
 }
 
 impl Session {
@@ -81,7 +83,7 @@ impl Session {
                 Collector { shared, queue, sender, signals, mailbox, nudge }.collect(&launch, &brief, launches).err()
             })
         });
-        Self { shared, inputs, collector: Some(collector), output, revision_shown: 0 }
+        Self { shared, inputs, collector: Some(collector), output, revision_shown: 0, baseline: None }
     }
 
     /// Ends the job if it still runs.
@@ -109,7 +111,8 @@ impl Feed for Session {
         let (profile, revision) =
             Some(lock(&self.shared.profile)).filter(|guard| guard.1 != self.revision_shown)?.clone();
         self.revision_shown = revision;
-        Some(vec![Source { name: "this run".into(), live: profile.ending.is_none(), profile: Arc::new(profile) }])
+        let run = Source { live: profile.ending.is_none(), ..Source::saved("this run".into(), Arc::new(profile)) };
+        Some(std::iter::once(run).chain(self.baseline.clone()).collect())
     }
 
     fn is_over(&self) -> bool {

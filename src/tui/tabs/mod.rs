@@ -1,3 +1,4 @@
+mod compare;
 mod curves;
 mod findings;
 mod gpus;
@@ -22,6 +23,7 @@ pub fn draw(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &mut B
         Tab::Topology => topology::draw(dashboard, study, area, buffer),
         Tab::Gpus => gpus::draw(dashboard, study, area, buffer),
         Tab::Findings => findings::draw(dashboard, study, area, buffer),
+        Tab::Compare => compare::draw(dashboard, study, area, buffer),
         Tab::Log => log::draw(dashboard, study, area, buffer),
     }
 }

@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use super::{is_roomy, topology};
+use super::{compare, is_roomy, topology};
 use crate::analysis::Study;
 use crate::text::{counted, printable};
 use crate::tui::state::Dashboard;
@@ -42,8 +42,11 @@ fn draw_figures(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut B
     if !profile.skipped.is_empty() {
         progress = format!("{progress} · {} skipped: see Log", profile.skipped.len());
     }
-    let inside = boxed("Headline figures", &progress, area, buffer);
-    let Some(selection) = dashboard.selection(study) else {
+    let selection = dashboard.selection(study);
+    let winner =
+        selection.as_ref().and_then(|selection| compare::duel(study, selection, 0)).map(|duel| duel.sentence());
+    let inside = boxed(winner.as_deref().unwrap_or("Headline figures"), &progress, area, buffer);
+    let Some(selection) = selection else {
         return explain("Figures appear with the first round.", inside, buffer);
     };
     if let Some(ceiling) = study.ceiling(selection.series) {

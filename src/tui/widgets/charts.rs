@@ -14,18 +14,9 @@ use crate::tui::state::{Dashboard, Selection};
 use crate::tui::theme::{MUTED, PLAIN, SERIES, STRONG};
 use crate::units::Nanos;
 
-/// A backend keeps its colour and marker everywhere; a second series of it takes one that is free.
+/// Each series' colour and marker.
 pub fn looks(panel: &Panel) -> Vec<(Color, char)> {
-    let mut taken = Vec::new();
-    for series in &panel.series {
-        let usual = series.usual_hue();
-        let wanted_by_others = |hue: usize| hue != usual && panel.series.iter().any(|other| other.usual_hue() == hue);
-        let mut hues = (0..SERIES.len()).map(|step| (usual + step) % SERIES.len());
-        taken.push(
-            hues.find(|hue| !taken.contains(hue) && !wanted_by_others(*hue)).unwrap_or(taken.len() % SERIES.len()),
-        );
-    }
-    taken.into_iter().map(|hue| SERIES[hue]).collect()
+    panel.hues().into_iter().map(|hue| SERIES[hue]).collect()
 }
 
 pub fn series_name(series: &Series, (color, marker): (Color, char), is_selected: bool) -> Line<'static> {
@@ -54,7 +45,7 @@ fn value_axis(metric: Metric, log_scale: bool, traces: &[Trace], height: u16) ->
 pub fn curves(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffer) {
     let Some(selection) = dashboard.selection(study) else {
         let reason = if study.sources[0].live {
-            "Waiting for the ranks to start. The Log tab shows what the launcher says."
+            "Waiting for the first results. The Log tab shows what the job says."
         } else {
             "Nothing was measured."
         };

@@ -13,13 +13,6 @@ use crate::tui::widgets::grid::{self, numbers, text, words};
 use crate::tui::widgets::{boxed, explain, heat, lines};
 use crate::units::{Rank, three_digits};
 
-/// The top of the scale: this many times its class's time. Fixed, so that noise stays calm.
-const SLOWEST: f64 = 4.0;
-
-fn level(cell: &Cell) -> f64 {
-    (cell.speed.slowness - 1.0) / (SLOWEST - 1.0)
-}
-
 fn chosen<'a>(dashboard: &Dashboard, study: &'a Study) -> Option<&'a LinkMap> {
     let live = study.subject().current_links.filter(|_| study.sources[0].live && dashboard.matrix == 0);
     study.link_maps.get(live.unwrap_or(dashboard.matrix % study.link_maps.len().max(1)))
@@ -79,7 +72,7 @@ pub fn draw_map(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut B
         buffer,
     );
     let [body, legend] = Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(inside);
-    let mut key = heat::legend(theme, "as peers", &format!("{SLOWEST}× slower"));
+    let mut key = heat::legend(theme, "as peers", "4× slower");
     key.push_span(Span::styled(" · rows send to columns", MUTED));
     lines([key], legend, buffer);
 
@@ -105,12 +98,12 @@ pub fn draw_map(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut B
     }
     for cell in &map.cells {
         let tile = Rect { width: tile_width - 1, ..tile(cell.row, cell.column) };
-        heat::paint(theme, |_, _| Some(level(cell)), tile, buffer);
+        heat::paint(theme, |_, _| Some(cell.level()), tile, buffer);
         let rate = cell.speed.rate.0;
         heat::label(
             theme,
             &if rate < 1.0 { format!("{rate:.3}") } else { three_digits(rate) },
-            level(cell),
+            cell.level(),
             tile,
             buffer,
         );
@@ -128,7 +121,7 @@ fn draw_pixels(dashboard: &Dashboard, map: &LinkMap, area: Rect, buffer: &mut Bu
     }
     let mut bins = vec![None; rows * columns];
     for cell in &map.cells {
-        bins[cell.row * rows / count * columns + cell.column * columns / count].get_or_insert(level(cell));
+        bins[cell.row * rows / count * columns + cell.column * columns / count].get_or_insert(cell.level());
     }
     let level_at = |x: usize, y: usize| {
         (x < width && y < height).then(|| bins[y * rows / height * columns + x * columns / width])?

@@ -1,0 +1,66 @@
+//! What differed between two runs besides their times.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Change;
+use crate::model::Profile;
+use crate::text::{abridged, counted, numbered, printable};
+
+fn distinct(values: impl Iterator<Item = String>) -> Option<String> {
+    let values: Vec<String> = values.collect::<BTreeSet<_>>().into_iter().collect();
+    (!values.is_empty()).then(|| abridged(&values))
+}
+
+fn facts(profile: &Profile) -> [(&'static str, Option<String>); 10] {
+    let job = &profile.job;
+    let software = || job.software.iter();
+    let bound = job.ranks.iter().filter(|rank| !rank.cores.is_empty());
+    let binding = bound
+        .map(|rank| format!("{} on {}", counted(rank.cores.len(), "core"), numbered("NUMA node", &rank.numa_nodes)));
+    [
+        ("tool", Some(profile.tool.clone())),
+        ("MPI", distinct(software().filter_map(|software| software.mpi.clone()))),
+        ("NCCL", distinct(software().filter_map(|software| software.nccl.clone()))),
+        ("GPU driver", distinct(software().filter_map(|software| software.gpu_driver.clone()))),
+        ("NCCL transports", distinct(profile.transports.iter().map(|transport| transport.via.clone()))),
+        ("hosts", distinct(job.hosts.iter().map(|host| host.name.clone()))),
+        ("ranks per host", distinct(job.ranks_by_host().iter().map(|ranks| ranks.len().to_string()))),
+        ("CPU", distinct(job.hosts.iter().filter_map(|host| host.cpu_model.clone()))),
+        ("GPU", distinct(job.gpus.iter().map(|gpu| gpu.name.clone()))),
+        ("binding", distinct(binding)),
+    ]
+}
+
+pub fn differences(base: &Profile, candidate: &Profile) -> Vec<Change> {
+    let change = |what: &str, base: Option<String>, candidate: Option<String>, absent: &str| {
+        let shown = |value: Option<String>| printable(value.as_deref().unwrap_or(absent));
+        (base != candidate).then(|| Change { what: printable(what), base: shown(base), candidate: shown(candidate) })
+    };
+    let mut changes: Vec<Change> = facts(base)
+        .into_iter()
+        .zip(facts(candidate))
+        .filter_map(|((what, one), (_, other))| change(what, one, other, "unknown"))
+        .collect();
+    // Two long lists can differ beyond the part that is shown.
+    let [old_hosts, new_hosts] =
+        [base, candidate].map(|profile| profile.job.hosts.iter().map(|host| &host.name).collect::<BTreeSet<_>>());
+    if !changes.iter().any(|change| change.what == "hosts") {
+        let only = |these: &BTreeSet<&String>, those| distinct(these.difference(those).map(|&name| name.clone()));
+        changes.extend(change(
+            "hosts on one side only",
+            only(&old_hosts, &new_hosts),
+            only(&new_hosts, &old_hosts),
+            "none",
+        ));
+    }
+    let empty = BTreeMap::new();
+    let [old, new] =
+        [base, candidate].map(|profile| profile.job.software.first().map_or(&empty, |software| &software.variables));
+    let names: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
+    changes.extend(
+        names
+            .into_iter()
+            .filter_map(|name| change(name, old.get(name).cloned(), new.get(name).cloned(), "not recorded as set")),
+    );
+    changes
+}

@@ -1,0 +1,286 @@
+//! Two sweeps, size by size.
+//!
+//! Launches differ more than the rounds of one launch, so where both sides have several, their
+//! medians are the samples. Much of that difference moves all sizes together. A size is therefore
+//! tested twice: by itself, and against its neighbours in the same launch, which cancels that movement.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use strum::Display;
+
+use super::Sweep;
+use crate::model::Case;
+use crate::stats::{Difference, median, median_of};
+use crate::units::{Bytes, Nanos};
+
+/// Over all sizes compared, shared by the two tests.
+const RISK: f64 = 0.05;
+/// A ratio within this of 1 is no difference that anyone acts on.
+pub const NEGLIGIBLE: f64 = 1.05;
+/// Sizes on each side that a size is held against.
+const NEIGHBOURS: usize = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize)]
+#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Faster,
+    Slower,
+    Same,
+    Inconclusive,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Evidence {
+    Launches,
+    Rounds,
+    None,
+}
+
+pub struct Outcome {
+    pub bytes: Bytes,
+    pub base: Nanos,
+    pub candidate: Nanos,
+    /// Candidate time over base time.
+    pub ratio: f64,
+    pub interval: Option<(f64, f64)>,
+    /// The ratio over that of the neighbouring sizes, where the verdict rests on that.
+    pub against_neighbours: Option<f64>,
+    pub verdict: Verdict,
+    evidence: Evidence,
+}
+
+pub struct Duel {
+    pub base: Sweep,
+    pub candidate: Sweep,
+    pub outcomes: Vec<Outcome>,
+}
+
+impl Outcome {
+    pub fn interval_text(&self) -> Option<String> {
+        self.interval.map(|(low, high)| format!("{low:.2} - {high:.2}"))
+    }
+
+    pub fn verdict_text(&self) -> String {
+        self.against_neighbours
+            .map_or(self.verdict.to_string(), |ratio| format!("{}: {ratio:.2}x its neighbours' ratio", self.verdict))
+    }
+
+    /// What a gate goes by. Without an interval there is only the ratio, and a gate must not pass on ignorance.
+    pub fn slowdown(&self) -> Option<f64> {
+        (self.verdict == Verdict::Slower || self.interval.is_none())
+            .then(|| self.against_neighbours.unwrap_or(self.ratio))
+    }
+}
+
+/// The logarithm of each launch's time, by launch.
+type Launches = BTreeMap<u32, f64>;
+
+fn launches(repeats: &[Arc<Case>]) -> Launches {
+    let mut rounds: BTreeMap<u32, Vec<Nanos>> = BTreeMap::new();
+    for (repeat, case) in (0..).zip(repeats) {
+        case.rounds.kept().iter().for_each(|round| rounds.entry(round.launch).or_default().push(round.median_ns));
+        rounds.extend(case.time_ns.filter(|_| case.rounds.kept().is_empty()).map(|time| (repeat, vec![time])));
+    }
+    rounds.into_iter().filter_map(|(launch, times)| Some((launch, (median(times)?.0.max(1) as f64).ln()))).collect()
+}
+
+/// Each launch's time at one size, over its times at the sizes around it.
+fn against_neighbours(sizes: &[Launches], index: usize, levels: &[f64]) -> Launches {
+    let around =
+        (index.saturating_sub(NEIGHBOURS)..sizes.len().min(index + NEIGHBOURS + 1)).filter(|&other| other != index);
+    let contrast = |(&launch, own): (&u32, &f64)| {
+        let others: Vec<f64> =
+            around.clone().filter_map(|other| Some(sizes[other].get(&launch)? - levels[other])).collect();
+        Some((launch, own - median_of(others.iter().copied()).filter(|_| others.len() >= NEIGHBOURS)?))
+    };
+    sizes[index].iter().filter_map(contrast).collect()
+}
+
+fn differences(base: &[Launches], candidate: &[Launches], is_paired: bool) -> Vec<Option<Difference>> {
+    let values = |launches: &Launches| launches.values().copied().collect::<Vec<_>>();
+    let difference = |(base, candidate): (&Launches, &Launches)| {
+        if is_paired {
+            Difference::of_pairs(
+                &base.iter().filter_map(|(launch, time)| Some(candidate.get(launch)? - time)).collect::<Vec<_>>(),
+            )
+        } else {
+            Difference::between(&values(base), &values(candidate))
+        }
+    };
+    let raw: Vec<Option<Difference>> = base.iter().zip(candidate).map(difference).collect();
+    let usual = median_of(raw.iter().flatten().map(|difference| difference.variance)).unwrap_or_default();
+    raw.into_iter().map(|difference| difference.map(|difference| difference.moderated(usual))).collect()
+}
+
+fn verdict(ratio: f64, (low, high): (f64, f64)) -> Verdict {
+    match () {
+        () if low > 1.0 && ratio > NEGLIGIBLE => Verdict::Slower,
+        () if high < 1.0 && ratio < 1.0 / NEGLIGIBLE => Verdict::Faster,
+        () if low >= 1.0 / NEGLIGIBLE && high <= NEGLIGIBLE => Verdict::Same,
+        () => Verdict::Inconclusive,
+    }
+}
+
+impl Duel {
+    /// `tests` counts the sizes of the whole comparison, so that the risk of any false verdict stays 5%.
+    pub fn new(base: Sweep, candidate: Sweep, tests: usize) -> Self {
+        let sizes: Vec<Bytes> = base.sizes_shared_with(&candidate).collect();
+        let [before, after] =
+            [&base, &candidate].map(|sweep| sizes.iter().map(|size| launches(&sweep.cases[size])).collect::<Vec<_>>());
+        let mean = |launches: &Launches| launches.values().sum::<f64>() / launches.len().max(1) as f64;
+        let is_paired = Self::share_launches(&base, &candidate);
+        let direct = differences(&before, &after, is_paired);
+        let levels: Vec<f64> = before.iter().map(mean).collect();
+        let [local_before, local_after] = [&before, &after]
+            .map(|side| (0..sizes.len()).map(|index| against_neighbours(side, index, &levels)).collect::<Vec<_>>());
+        let local = differences(&local_before, &local_after, is_paired);
+        let judge = |difference: Difference| {
+            let (low, high) = difference.interval(RISK / 2.0 / tests.max(1) as f64);
+            (difference.mean.exp(), (low.exp(), high.exp()))
+        };
+
+        let mut outcomes: Vec<Outcome> = Vec::new();
+        for (index, &bytes) in sizes.iter().enumerate() {
+            let [first, second] = [&before, &after].map(|side| Nanos(mean(&side[index]).exp().round() as u64));
+            let of_rounds = || {
+                let ((base_low, base_high), (low, high)) =
+                    (base.cases[&bytes].last()?.interval_ns?, candidate.cases[&bytes].last()?.interval_ns?);
+                Some((low.ratio_to(base_high), high.ratio_to(base_low)))
+            };
+            let (interval, evidence) = match (direct[index].map(judge), of_rounds()) {
+                (Some((_, interval)), _) => (Some(interval), Evidence::Launches),
+                (None, Some(interval)) => (Some(interval), Evidence::Rounds),
+                (None, None) => (None, Evidence::None),
+            };
+            let ratio = second.ratio_to(first);
+            let verdict = interval.map_or(Verdict::Inconclusive, |interval| verdict(ratio, interval));
+            outcomes.push(Outcome {
+                bytes,
+                base: first,
+                candidate: second,
+                ratio,
+                interval,
+                against_neighbours: None,
+                verdict,
+                evidence,
+            });
+        }
+        // Standing out from its neighbours says that a size has changed only if they have not.
+        let has_changed: Vec<bool> =
+            outcomes.iter().map(|outcome| matches!(outcome.verdict, Verdict::Faster | Verdict::Slower)).collect();
+        for (index, outcome) in
+            outcomes.iter_mut().enumerate().filter(|(_, outcome)| outcome.verdict == Verdict::Inconclusive)
+        {
+            let is_calm =
+                !has_changed[index.saturating_sub(NEIGHBOURS)..sizes.len().min(index + NEIGHBOURS + 1)].contains(&true);
+            if let Some((ratio, interval)) = local[index].filter(|_| is_calm).map(judge)
+                && let standing @ (Verdict::Faster | Verdict::Slower) = verdict(ratio, interval)
+            {
+                (outcome.verdict, outcome.against_neighbours) = (standing, Some(ratio));
+            }
+        }
+        Self { base, candidate, outcomes }
+    }
+
+    /// Whether both took turns in the same launches, so that whatever a launch did, it did to both.
+    fn share_launches(base: &Sweep, candidate: &Sweep) -> bool {
+        base.series.source == candidate.series.source && !base.example().rounds.kept().is_empty()
+    }
+
+    pub fn cautions(&self) -> Vec<String> {
+        let (base, candidate) = (self.base.example(), self.candidate.example());
+        let mut cautions = Vec::new();
+        let mut unfair = |what: &str, base: Option<String>, candidate: Option<String>| {
+            let differing = base.zip(candidate).filter(|(base, candidate)| base != candidate);
+            cautions.extend(differing.map(|(base, candidate)| {
+                format!("Unfair: the {what} is {base} in the base and {candidate} in the candidate.")
+            }));
+        };
+        let both = |value: fn(&Case) -> Option<String>| (value(base), value(candidate));
+        for (what, (base, candidate)) in [
+            ("rank count", both(|case| Some(case.ranks.to_string()))),
+            ("memory", both(|case| Some(case.memory.to_string()))),
+            ("type", both(|case| case.dtype.map(|dtype| dtype.to_string()))),
+            ("reduction", both(|case| case.op.map(|op| op.to_string()))),
+            ("placement", both(|case| case.placement.map(|placement| placement.to_string()))),
+            ("timing mode", both(|case| Some(case.timing.to_string()))),
+        ] {
+            unfair(what, base, candidate);
+        }
+        if base.rounds.kept().is_empty() != candidate.rounds.kept().is_empty() {
+            cautions.push("A log's time is a mean over ranks; collscope's is the median of the slowest rank's, and so tends to be longer.".into());
+        }
+        let rests_on = |evidence| self.outcomes.iter().any(|outcome| outcome.evidence == evidence);
+        if rests_on(Evidence::Rounds) && !Self::share_launches(&self.base, &self.candidate) {
+            cautions.push("A side has one launch, so how much launches differ is not known, and the intervals are too narrow. Record with --launches 5.".into());
+        }
+        if rests_on(Evidence::None) {
+            cautions.push("Some times come without samples, so it is not known whether a difference is noise. Their verdict is inconclusive; a gate goes by the ratio alone.".into());
+        }
+        cautions
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::analysis::curves::panels;
+    use crate::analysis::curves::tests::source;
+    use crate::model::{Batch, RankTimes, Task};
+
+    /// `time` takes the side, the launch and the size's index.
+    pub fn duel(launches: u32, time: impl Fn(usize, u32, usize) -> f64) -> Duel {
+        let side = |side: usize| {
+            let case = |size: usize| {
+                let mut case = Case::new(&Task::example(1024 << size), 1, 2);
+                for (launch, round) in (0..launches).flat_map(|launch| (0..6).map(move |round| (launch, round))) {
+                    let jitter = 1.0 + 0.004 * ((launch as usize * 7 + size * 3 + side + round) % 5) as f64;
+                    let samples = vec![Nanos((1e4 * time(side, launch, size) * jitter) as u64)];
+                    case.record(
+                        Batch { at: Nanos(0), span: Nanos(1), samples, split: None, per_rank: RankTimes::default() },
+                        launch,
+                    );
+                }
+                case
+            };
+            source(["old", "new"][side], (0..8).map(case))
+        };
+        let [base, candidate] = [0, 1].map(|index| Sweep {
+            label: ["old", "new"][index].into(),
+            ..Sweep::of(&panels(&[side(0), side(1)])[0].series[index])
+        });
+        Duel::new(base, candidate, 8)
+    }
+
+    fn verdicts(duel: &Duel) -> String {
+        duel.outcomes.iter().map(|outcome| outcome.verdict.to_string().replace("slower", "L").remove(0)).collect()
+    }
+
+    #[test]
+    fn quiet_launches_give_plain_verdicts() {
+        assert_eq!(verdicts(&duel(5, |side, _, size| if side == 1 && size == 3 { 1.5 } else { 1.0 })), "sssLssss");
+        assert_eq!(verdicts(&duel(5, |side, _, _| [1.0, 0.8][side])), "ffffffff");
+    }
+
+    #[test]
+    fn launches_that_swing_hide_a_small_shift_but_not_one_slow_size() {
+        let mood = |side: usize, launch: u32| [1.0, 2.0, 1.1, 1.9, 1.2, 2.1][launch as usize + side];
+        assert_eq!(verdicts(&duel(5, |side, launch, _| mood(side, launch))), "iiiiiiii");
+        let struck = duel(5, |side, launch, size| mood(side, launch) * if side == 1 && size == 3 { 1.5 } else { 1.0 });
+        assert_eq!(verdicts(&struck), "iiiLiiii");
+        assert!((struck.outcomes[3].slowdown().unwrap() - 1.5).abs() < 0.02);
+    }
+
+    #[test]
+    fn a_size_that_stays_while_its_neighbours_improve_is_not_slower() {
+        assert!(!verdicts(&duel(5, |side, _, size| if side == 1 && size != 3 { 0.5 } else { 1.0 })).contains('L'));
+    }
+
+    #[test]
+    fn one_launch_says_what_is_not_known() {
+        assert!(duel(1, |_, _, _| 1.0).cautions()[0].contains("how much launches differ is not known"));
+    }
+}

@@ -1,0 +1,91 @@
+//! One thing against another: two backends, two runs, or a run and a log.
+
+mod context;
+mod duel;
+mod pairing;
+mod scaling;
+mod sentence;
+
+use serde::Serialize;
+
+pub use context::differences;
+pub use duel::{Duel, Outcome, Verdict};
+pub use pairing::Sweep;
+pub use scaling::{Scale, scaling};
+
+use super::Study;
+use crate::model::{Ending, Profile};
+use crate::text::{abridged, printable};
+
+pub struct Comparison {
+    pub duels: Vec<Duel>,
+    /// What differed between the two runs.
+    pub differences: Vec<Change>,
+    /// What makes the comparison unfair or uncertain.
+    pub cautions: Vec<String>,
+    pub scaling: Vec<Scale>,
+    /// Why the candidate fails any gate, whatever its times.
+    pub breakage: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+pub struct Change {
+    pub what: String,
+    pub base: String,
+    pub candidate: String,
+}
+
+impl Comparison {
+    /// The first source is the base and the last the candidate. The error says what each side has.
+    pub fn of(study: &Study, backends: Option<&(String, String)>) -> Result<Self, String> {
+        let (base, candidate) = (&study.sources[0], &study.sources[study.sources.len() - 1]);
+        let scaling = scaling(study);
+        let pairs = match pairing::pairs(study, backends) {
+            Err(_) if !scaling.is_empty() && backends.is_none() => Vec::new(),
+            pairs => pairs?,
+        };
+        let tests = pairs.iter().map(|(base, candidate)| base.sizes_shared_with(candidate).count()).sum();
+        let duels: Vec<Duel> = pairs.into_iter().map(|(base, candidate)| Duel::new(base, candidate, tests)).collect();
+        let mut cautions: Vec<String> = Vec::new();
+        for caution in duels.iter().flat_map(Duel::cautions) {
+            if !cautions.contains(&caution) {
+                cautions.push(caution);
+            }
+        }
+        if study.sources.len() > 2 {
+            let between: Vec<&str> =
+                study.sources[1..study.sources.len() - 1].iter().map(|source| source.name.as_str()).collect();
+            cautions.push(printable(&format!(
+                "The first file is compared with the last; {} only add to the scaling view.",
+                abridged(&between)
+            )));
+        }
+        for (side, source) in [("base", base), ("candidate", candidate)] {
+            cautions.extend(breakage(&source.profile).map(|reason| format!("The {side} {reason}.")));
+        }
+        Ok(Self {
+            duels,
+            differences: differences(&base.profile, &candidate.profile),
+            cautions,
+            scaling,
+            breakage: breakage(&candidate.profile),
+        })
+    }
+
+    pub fn fails(&self, percent: f64) -> bool {
+        self.breakage.is_some() || self.regressions(percent).next().is_some()
+    }
+
+    /// The sizes at which the candidate is more than `percent` slower.
+    pub fn regressions(&self, percent: f64) -> impl Iterator<Item = (&Duel, &Outcome)> {
+        let all = self.duels.iter().flat_map(|duel| duel.outcomes.iter().map(move |outcome| (duel, outcome)));
+        all.filter(move |(_, outcome)| outcome.slowdown().is_some_and(|slowdown| slowdown > 1.0 + percent / 100.0))
+    }
+}
+
+fn breakage(profile: &Profile) -> Option<&'static str> {
+    if profile.findings.iter().any(|finding| finding.kind == crate::model::Kind::WrongResults) {
+        return Some("gave wrong results");
+    }
+    matches!(profile.ending, Some(Ending::RankDied | Ending::Hang)).then_some("died or hung before it finished")
+}

@@ -1,0 +1,165 @@
+//! Decides what is compared with what.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::analysis::curves::traits;
+use crate::analysis::{Series, Study};
+use crate::model::{Case, Check, Workload};
+use crate::text::{abridged, joined, printable};
+use crate::units::Bytes;
+
+/// One backend's curve on one side.
+#[derive(Clone)]
+pub struct Sweep {
+    pub label: String,
+    /// Its latest run, for the headline figures.
+    pub series: Series,
+    /// A log may hold the same case several times, each from a launch of its own.
+    pub cases: BTreeMap<Bytes, Vec<Arc<Case>>>,
+}
+
+impl Sweep {
+    pub fn of(series: &Series) -> Self {
+        let mut sweep = Self { label: series.label.clone(), series: series.clone(), cases: BTreeMap::new() };
+        sweep.add(series);
+        sweep
+    }
+
+    fn add(&mut self, series: &Series) {
+        // An empty message times a shortcut, unless the workload is a barrier and has no other.
+        let is_usable = |case: &Case| {
+            case.time_ns.is_some() && case.check != Check::Failed && (case.bytes.0 > 0 || series.largest().bytes.0 == 0)
+        };
+        for (_, case) in series.cases.iter().filter(|(_, case)| is_usable(case)) {
+            let repeats = self.cases.entry(case.bytes).or_default();
+            // A profile's sweeps share their launch, so they are no independent repeats: the latest stands.
+            if !case.rounds.kept().is_empty() {
+                repeats.clear();
+            }
+            repeats.push(case.clone());
+        }
+        self.series = series.clone();
+    }
+
+    pub fn example(&self) -> &Case {
+        self.series.first()
+    }
+
+    pub fn sizes_shared_with<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = Bytes> + 'a {
+        self.cases.keys().copied().filter(|size| other.cases.contains_key(size))
+    }
+
+    /// How alike two sweeps are in type, reduction, root, placement, timing and rank count.
+    fn likeness(&self, other: &Self) -> usize {
+        traits(self.example()).iter().zip(traits(other.example())).filter(|(own, theirs)| *own == theirs).count()
+    }
+}
+
+pub fn sweeps(study: &Study, source: usize) -> Vec<Sweep> {
+    let mut all: Vec<Sweep> = Vec::new();
+    let mut positions = BTreeMap::new();
+    for series in study.panels.iter().flat_map(|panel| &panel.series).filter(|series| series.source == source) {
+        let case = series.first();
+        let position =
+            *positions.entry((case.workload, &case.backend, traits(case), &case.remark)).or_insert(all.len());
+        match all.get_mut(position) {
+            Some(sweep) => sweep.add(series),
+            None => all.push(Sweep { label: printable(&case.backend), ..Sweep::of(series) }),
+        }
+    }
+    all.retain(|sweep| !sweep.cases.is_empty());
+    all
+}
+
+fn backends_of(sweeps: &[Sweep], workload: Workload) -> Vec<&str> {
+    let mut seen = BTreeSet::new();
+    let names =
+        sweeps.iter().map(Sweep::example).filter(|case| case.workload == workload).map(|case| case.backend.as_str());
+    names.filter(|name| seen.insert(*name)).collect()
+}
+
+/// Like with like where both sides have the same backends; otherwise the first of each kind of memory against the rest.
+fn usual_matches<'a>(
+    base: &'a [Sweep],
+    candidate: &'a [Sweep],
+    workload: Workload,
+    is_one_file: bool,
+) -> Vec<(&'a str, &'a str)> {
+    let (firsts, seconds) = (backends_of(base, workload), backends_of(candidate, workload));
+    let common: Vec<_> = firsts.iter().filter(|name| seconds.contains(name)).map(|&name| (name, name)).collect();
+    if !is_one_file && !common.is_empty() {
+        return common;
+    }
+    let memory = |sweeps: &[Sweep], name: &str| {
+        sweeps.iter().map(Sweep::example).find(|case| case.backend == name).map(|case| case.memory)
+    };
+    let rival = |&second: &&'a str| {
+        // NCCL is the challenger, and MPI the one to beat.
+        let mut rivals = firsts.iter().copied().filter(|&first| memory(base, first) == memory(candidate, second));
+        let first = rivals.clone().find(|&first| first != "nccl").or_else(|| rivals.next());
+        first
+            .or(firsts.first().copied().filter(|_| !is_one_file))
+            .filter(|&first| first != second)
+            .map(|first| (first, second))
+    };
+    let matches: Vec<_> = seconds.iter().filter_map(rival).collect();
+    match firsts[..] {
+        [first, second, ..] if matches.is_empty() && is_one_file => vec![(first, second)],
+        _ => matches,
+    }
+}
+
+pub fn pairs(study: &Study, backends: Option<&(String, String)>) -> Result<Vec<(Sweep, Sweep)>, String> {
+    let last = study.sources.len() - 1;
+    let (base, candidate) = (sweeps(study, 0), sweeps(study, last));
+    let mut pairs = Vec::new();
+    for workload in base.iter().map(|sweep| sweep.example().workload).collect::<BTreeSet<_>>() {
+        let matches = backends.map_or_else(
+            || usual_matches(&base, &candidate, workload, last == 0),
+            |(first, second)| vec![(first.as_str(), second.as_str())],
+        );
+        for (first, second) in matches {
+            let is = |sweep: &Sweep, name: &str| {
+                sweep.example().workload == workload && sweep.example().backend.eq_ignore_ascii_case(name)
+            };
+            let options = base.iter().filter(|sweep| is(sweep, first)).flat_map(|one| {
+                candidate
+                    .iter()
+                    .filter(move |other| is(other, second) && one.sizes_shared_with(other).next().is_some())
+                    .map(move |other| (one, other))
+            });
+            // Only the fairest pairs: in-place rows are not held against out-of-place ones while there are others.
+            let best = options.clone().map(|(one, other)| one.likeness(other)).max();
+            for (one, other) in options.filter(|(one, other)| Some(one.likeness(other)) == best) {
+                let named = |sweep: &Sweep, source: usize| Sweep {
+                    label: if first == second { printable(&study.sources[source].name) } else { sweep.label.clone() },
+                    ..sweep.clone()
+                };
+                pairs.push((named(one, 0), named(other, last)));
+            }
+        }
+    }
+    match (pairs.is_empty(), last) {
+        (false, _) => Ok(pairs),
+        (true, 0) => Err(format!("there are no two backends to compare: {}", inventory(study, 0, &base))),
+        (true, _) => Err(format!(
+            "the two sides have no case in common.\n  {}\n  {}",
+            inventory(study, 0, &base),
+            inventory(study, last, &candidate)
+        )),
+    }
+}
+
+fn inventory(study: &Study, source: usize, sweeps: &[Sweep]) -> String {
+    let describe = |sweep: &Sweep| {
+        let range = joined(sweep.cases.keys().next().into_iter().chain(sweep.cases.keys().skip(1).next_back()), " to ");
+        format!("{} on {} ({range})", sweep.example().workload, sweep.label)
+    };
+    let contents: Vec<String> = sweeps.iter().map(describe).collect::<BTreeSet<_>>().into_iter().collect();
+    format!(
+        "{} has {}",
+        study.sources[source].name,
+        if contents.is_empty() { "no timed case".into() } else { abridged(&contents) }
+    )
+}

@@ -1,0 +1,57 @@
+//! The commands that turn files into other files: `report`, `compare` and `import`.
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::args::{CompareArgs, ImportArgs, ReportArgs};
+use super::{Exit, files, inputs, say};
+use crate::analysis::{Comparison, Study};
+use crate::text::counted;
+use crate::{report, store};
+
+fn gate(has_failed: bool) -> Exit {
+    if has_failed { Exit::GateFailed } else { Exit::Done }
+}
+
+pub fn report(arguments: &ReportArgs) -> Result<Exit> {
+    let study = Study::of(inputs::load_all(&arguments.inputs)?);
+    files::emit(arguments.output.as_deref(), &arguments.inputs.files, |out| {
+        report::write(arguments.format, &study, out)
+    })?;
+    // These formats have no place for findings, and a script should not be the only one to miss them.
+    if matches!(
+        arguments.format,
+        report::Format::Csv | report::Format::Svg | report::Format::Trace | report::Format::NcclTests
+    ) {
+        say_troubles(&study);
+    }
+    Ok(gate(arguments.fail_on.is_some_and(|least| least.is_met(&study.findings))))
+}
+
+fn say_troubles(study: &Study) {
+    for finding in study.findings.iter().filter(|finding| finding.severity > crate::model::Severity::Info) {
+        say(&format!("{} [{}] {}", finding.severity, finding.kind, finding.message));
+    }
+}
+
+pub fn compare(arguments: &CompareArgs) -> Result<Exit> {
+    let study = Study::of(inputs::load_all(&arguments.inputs)?);
+    let comparison = Comparison::of(&study, arguments.backends.as_ref()).map_err(|reason| anyhow!(reason))?;
+    if arguments.fail_over.is_some() && comparison.duels.is_empty() {
+        bail!("--fail-over has nothing to gate on: no case is on both sides");
+    }
+    files::print(|out| report::write_comparison(arguments.format, &comparison, arguments.fail_over, out))?;
+    Ok(gate(arguments.fail_over.is_some_and(|percent| comparison.fails(percent))))
+}
+
+pub fn import(arguments: &ImportArgs) -> Result<Exit> {
+    let output = &arguments.output;
+    files::refuse_to_overwrite(output, &arguments.inputs.files)?;
+    files::check_profile_path(output)?;
+    let profile = inputs::import(&arguments.inputs)?;
+    store::save(&profile, output).with_context(|| format!("cannot save the profile to {}", output.display()))?;
+    let summary =
+        format!("Saved {} from {} to {}", counted(profile.cases.len(), "result"), profile.tool, output.display());
+    say_troubles(&Study::of(vec![crate::analysis::Source::saved(String::new(), profile.into())]));
+    files::print(|out| writeln!(out, "{}", crate::text::printable(&summary)))?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,130 @@
+//! Profiles and logs alike, told apart by what is in them.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use serde::de::IgnoredAny;
+
+use super::args::Inputs;
+use super::files::is_stdin;
+use crate::analysis::Source;
+use crate::import::{Hints, ImportError, Importer, LARGEST_LOG};
+use crate::model::Profile;
+use crate::store::{self, ReadError};
+
+const HEAD: u64 = 64 << 10;
+
+pub enum Contents {
+    Json(Vec<u8>),
+    Log(Box<dyn BufRead + Send>),
+}
+
+pub fn open(path: &Path) -> Result<Contents> {
+    let (bytes, length): (Box<dyn BufRead + Send>, u64) = if is_stdin(path) {
+        (Box::new(BufReader::new(io::stdin())), 0)
+    } else {
+        let file = File::open(path)?;
+        let length = file.metadata()?.len();
+        (Box::new(BufReader::new(file)), length)
+    };
+    if length > LARGEST_LOG.0 {
+        return Err(ImportError::TooLarge.into());
+    }
+    let mut text = store::text_of(bytes)?;
+    // Only a text that opens with a brace is read ahead, so that a live log is drawn from its first line.
+    let mut head = Vec::new();
+    while head.iter().all(u8::is_ascii_whitespace)
+        && (head.len() as u64) < HEAD
+        && text.by_ref().take(1).read_to_end(&mut head)? > 0
+    {}
+    if head.ends_with(b"{") {
+        text.by_ref().take(HEAD).read_to_end(&mut head)?;
+    }
+    let is_json = is_one_json_document(&head);
+    let whole = Cursor::new(head).chain(text);
+    Ok(if is_json { Contents::Json(store::read_whole(whole, length)?) } else { Contents::Log(Box::new(whole)) })
+}
+
+/// Schedulers print lines of JSON into logs, so a brace alone does not settle it.
+fn is_one_json_document(head: &[u8]) -> bool {
+    let mut values = serde_json::Deserializer::from_slice(head).into_iter::<IgnoredAny>();
+    head.trim_ascii_start().starts_with(b"{")
+        && (String::from_utf8_lossy(head).contains("\"format_version\"")
+            || match values.next() {
+                Some(Ok(_)) => head[values.byte_offset()..].trim_ascii().is_empty(),
+                Some(Err(error)) => error.is_eof(),
+                None => false,
+            })
+}
+
+impl Contents {
+    /// Returns a profile as it is, and gives anything else to the importer.
+    pub fn read_into(self, importer: &mut Importer) -> Result<Option<Profile>> {
+        match self {
+            Self::Log(text) => importer.read_log(text)?,
+            Self::Json(json) => {
+                let is_nccl_tests = || {
+                    ["\"args\"", "\"config\""]
+                        .iter()
+                        .all(|key| json.windows(key.len()).any(|window| window == key.as_bytes()))
+                };
+                match store::parse(&json) {
+                    Err(ReadError::Foreign | ReadError::Damaged(_)) if is_nccl_tests() => importer.read_json(&json)?,
+                    profile => return Ok(Some(profile?)),
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn into_profile(self, hints: &Hints) -> Result<Profile> {
+        let mut importer = Importer::new(hints.clone());
+        self.read_into(&mut importer)?.map_or_else(|| Ok(importer.finish()?), Ok)
+    }
+}
+
+pub fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", if is_stdin(path) { Path::new("stdin") } else { path }.display())
+}
+
+pub fn load(path: &Path, hints: &Hints) -> Result<Profile> {
+    open(path).and_then(|contents| contents.into_profile(hints)).with_context(|| cannot_read(path))
+}
+
+/// The file's own name, or its path where another input has the same name.
+pub fn short_name(path: &Path, among: &[PathBuf]) -> String {
+    let is_unique = among.iter().filter(|other| other.file_name() == path.file_name()).count() <= 1;
+    match path.file_name() {
+        _ if is_stdin(path) => "stdin".into(),
+        Some(name) if is_unique => name.to_string_lossy().into_owned(),
+        _ => path.display().to_string(),
+    }
+}
+
+pub fn load_all(inputs: &Inputs) -> Result<Vec<Source>> {
+    let source =
+        |path: &PathBuf| Ok(Source::saved(short_name(path, &inputs.files), Arc::new(load(path, &inputs.hints())?)));
+    inputs.files.iter().map(source).collect()
+}
+
+/// All the logs as one profile.
+pub fn import(inputs: &Inputs) -> Result<Profile> {
+    let mut importer = Importer::new(inputs.hints());
+    for path in &inputs.files {
+        let before = importer.results();
+        let read = |importer: &mut Importer| {
+            if open(path)?.read_into(importer)?.is_some() {
+                bail!("it is a profile already");
+            }
+            if importer.results() == before {
+                return Err(ImportError::Empty(importer.why_empty()).into());
+            }
+            Ok(())
+        };
+        read(&mut importer).with_context(|| cannot_read(path))?;
+    }
+    Ok(importer.finish()?)
+}

@@ -1,0 +1,149 @@
+//! Other tools' logs as profiles: one file per tool, told apart by content and read as a stream.
+
+mod imb;
+mod lines;
+mod nccl_debug;
+mod nccl_tests;
+mod osu;
+mod pssg;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, BufRead};
+
+pub use lines::{LARGEST_LOG, Lines};
+use table::Ledger;
+
+use crate::collective::Collective;
+use crate::model::Profile;
+use crate::units::Bytes;
+
+/// Far above the largest machines, which have a few hundred thousand GPUs or cores to a job.
+pub const MOST_RANKS: usize = 1 << 20;
+const MOST_CASES: usize = 100_000;
+
+/// What the user knows and a log may not say. What a log does say wins.
+#[derive(Clone, Debug, Default)]
+pub struct Hints {
+    pub collective: Option<Collective>,
+    pub ranks: Option<usize>,
+    pub backend: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ImportError {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("line {0} is longer than the limit of {1}")]
+    LongLine(u64, Bytes),
+    #[error("it is larger than the limit of {LARGEST_LOG}")]
+    TooLarge,
+    #[error("it has more than the limit of {MOST_RANKS} ranks")]
+    TooManyRanks,
+    #[error("it has more than the limit of {MOST_CASES} results")]
+    TooManyCases,
+    /// Something must be passed, and this says what.
+    #[error("{0}")]
+    Ambiguous(String),
+    #[error("it holds no usable result: {0}")]
+    Empty(String),
+    #[error("this nccl-tests JSON is damaged: {0}")]
+    Json(#[from] serde_json::Error),
+}
+
+type Outcome = Result<(), ImportError>;
+
+/// A line of a log, without colour codes and without the prefixes of known launchers.
+#[derive(Clone, Copy)]
+struct Line<'a> {
+    text: &'a str,
+    /// A last line without a newline may have been cut in the middle of a number.
+    is_whole: bool,
+}
+
+#[derive(Clone)]
+pub struct Importer {
+    ledger: Ledger,
+    nccl_tests: nccl_tests::Reader,
+    osu: osu::Reader,
+    imb: imb::Reader,
+    pssg: pssg::Reader,
+}
+
+impl Importer {
+    pub fn new(hints: Hints) -> Self {
+        let (nccl_tests, osu, imb, pssg) = Default::default();
+        Self { ledger: Ledger::new(hints), nccl_tests, osu, imb, pssg }
+    }
+
+    pub fn read_log(&mut self, text: impl BufRead) -> Outcome {
+        let mut lines = Lines::new(text);
+        while let Some(line) = lines.next()? {
+            self.feed(&line)?;
+        }
+        self.close_tables()
+    }
+
+    pub fn read_json(&mut self, json: &[u8]) -> Outcome {
+        nccl_tests::read_json(json, &mut self.ledger)
+    }
+
+    /// Takes one line, with its newline if it had one.
+    pub fn feed(&mut self, raw: &str) -> Outcome {
+        let is_whole = raw.ends_with(['\n', '\r']);
+        // Carriage returns end lines too: old Macs' files, and progress bars that redraw.
+        for piece in raw.split('\r') {
+            let cleaned = lines::clean(piece);
+            let text = nccl_debug::take(&cleaned, &mut self.ledger, self.nccl_tests.hosts());
+            if text.trim().is_empty() {
+                continue;
+            }
+            let line = Line { text, is_whole };
+            // A table ends where another tool's begins, so that no row is ever read under the wrong header.
+            if osu::is_title(text) || imb::is_title(text) || pssg::is_title(text) {
+                self.close_tables()?;
+            } else if nccl_tests::is_title(text) {
+                self.close_other_tables()?;
+            }
+            self.nccl_tests.feed(line, &mut self.ledger)?;
+            self.osu.feed(line, &mut self.ledger)?;
+            self.imb.feed(line, &mut self.ledger)?;
+            self.pssg.feed(line, &mut self.ledger)?;
+        }
+        Ok(())
+    }
+
+    fn close_other_tables(&mut self) -> Outcome {
+        self.osu.close(&mut self.ledger)?;
+        self.imb.close(&mut self.ledger)?;
+        self.pssg.close(&mut self.ledger)
+    }
+
+    fn close_tables(&mut self) -> Outcome {
+        self.nccl_tests.close(&mut self.ledger)?;
+        self.close_other_tables()
+    }
+
+    /// Cases read so far from tables that have ended.
+    pub fn results(&self) -> usize {
+        self.ledger.profile.cases.len()
+    }
+
+    pub fn why_empty(&self) -> String {
+        self.ledger.why_empty()
+    }
+
+    pub fn finish(mut self) -> Result<Profile, ImportError> {
+        self.close_tables()?;
+        self.ledger.into_profile()
+    }
+
+    /// What has arrived so far, of a log that is still being written.
+    pub fn so_far(&self) -> Result<Profile, ImportError> {
+        let mut profile = self.clone().finish()?;
+        profile.findings.retain(|finding| finding.kind != crate::model::Kind::Incomplete);
+        (profile.ending, profile.activity) = (None, crate::model::Activity::Sweeping);
+        Ok(profile)
+    }
+}

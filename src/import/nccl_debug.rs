@@ -1,0 +1,73 @@
+//! NCCL's own debug lines, which land anywhere: between a table's rows, and inside them.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::table::Ledger;
+use crate::model::{Transport, is_tuning_variable, without_secrets};
+use crate::text::printable;
+
+const MOST_VARIABLES: usize = 1000;
+const MOST_HOSTS: usize = 1 << 18;
+
+/// `host:pid:tid [device] `, with whatever was printed just before it stuck to the host.
+static ORIGIN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)[\w./+-]+:\d+:\d+ \[\d+\] ").expect("valid"));
+/// The cells of nccl-tests after which its output pauses.
+static LAST_CELL: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^(?:N/A|-?\d+(?:\.\d+)?(?:e[-+]\d\d)?|sum|prod|min|max|avg|none)").expect("valid"));
+
+/// Notes what a debug line says, and returns the part of the line in front of it.
+pub fn take<'a>(line: &'a str, ledger: &mut Ledger, hosts: &BTreeSet<String>) -> &'a str {
+    if !line.contains("CCL ") {
+        return line;
+    }
+    let Some((head, message)) = line.split_once("NCCL INFO ").or_else(|| line.split_once("NCCL WARN ")) else {
+        note_version(line, None, ledger);
+        return line;
+    };
+    let start = ORIGIN
+        .find(head)
+        .map_or(0, |origin| origin.start() + stuck_cell(&head[..origin.start()], origin.as_str(), hosts));
+    let (before, debug) = line.split_at(start);
+    note_version(message, debug.split_once(':').map(|(host, _)| host), ledger);
+    if let Some(transport) = Transport::from_nccl_line(debug) {
+        ledger.profile.add_transport(transport);
+    } else if let Some((name, value)) = message.split_once(" set by environment to ") {
+        if is_tuning_variable(name) && ledger.software.variables.len() < MOST_VARIABLES {
+            ledger.software.variables.insert(short(name), short(value.trim().trim_end_matches('.')));
+        }
+    } else if line.contains("NCCL WARN ") {
+        ledger.profile.log_line(&without_secrets(debug));
+    }
+    before
+}
+
+fn short(text: &str) -> String {
+    printable(text).chars().take(200).collect()
+}
+
+/// The length of a table's cell that is stuck to the front of a host name.
+fn stuck_cell(before: &str, origin: &str, hosts: &BTreeSet<String>) -> usize {
+    let word = origin.split(':').next().unwrap_or_default();
+    // At the start of a line nothing is stuck, and a host name may well begin with a digit.
+    if !before.trim_end().ends_with(|c: char| c.is_ascii_alphanumeric()) {
+        return 0;
+    }
+    let by_name = (0..word.len().min(16)).find(|&length| hosts.contains(&word[length..]));
+    by_name.or_else(|| Some(LAST_CELL.find(word)?.end())).unwrap_or(0)
+}
+
+fn note_version(message: &str, host: Option<&str>, ledger: &mut Ledger) {
+    let Some((_, rest)) = message.split_once("CCL version ") else { return };
+    let version: String =
+        rest.trim_start_matches([':', ' ']).chars().take_while(|c| c.is_ascii_digit() || *c == '.').take(20).collect();
+    if version.is_empty() {
+        return;
+    }
+    if let Some(host) = host.filter(|_| ledger.nccl_versions.len() < MOST_HOSTS) {
+        ledger.nccl_versions.insert(short(host), version.clone());
+    }
+    ledger.software.nccl = Some(version);
+}

@@ -1,0 +1,182 @@
+//! nccl-tests and rccl-tests, in every text layout since 2017 and in JSON.
+
+mod identify;
+mod json;
+mod rows;
+mod run;
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+pub use json::read as read_json;
+
+use super::table::Ledger;
+use super::{ImportError, Line, MOST_RANKS, Outcome};
+use crate::model::{Timing, without_secrets};
+use rows::{Header, Partial};
+use run::{Device, Run};
+
+const STARTING: &str = "# Collective test starting:";
+
+static DEVICE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"#\s+Rank\s+(\d+)(?:\s+Group\s+(\d+))?(?:\s+Pid\s+\d+)?\s+(?:on\s+(\S+)|uses)\s+device\s+\d+\s+\[([^\]]*)\]\s*(.*)").expect("valid")
+});
+static PROGRAM: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)[a-z_]+_perf").expect("valid"));
+
+#[derive(Clone, Default)]
+pub struct Reader {
+    run: Option<Run>,
+    header: Option<Header>,
+    partial: Option<Partial>,
+    /// Said before the banner of the run that they belong to.
+    next: Run,
+    /// Where the columns' title names only one half.
+    is_in_place_only: bool,
+    hosts: BTreeSet<String>,
+}
+
+pub fn is_title(text: &str) -> bool {
+    text.contains("nThread ") && text.contains("nGpus ")
+}
+
+impl Reader {
+    /// The hosts that the log has named, as NCCL's debug lines write them.
+    pub fn hosts(&self) -> &BTreeSet<String> {
+        &self.hosts
+    }
+
+    pub fn feed(&mut self, line: Line, ledger: &mut Ledger) -> Outcome {
+        let text = line.text;
+        if self.note_preamble(text, ledger) {
+            return Ok(());
+        }
+        if is_title(text) {
+            return self.begin(text, ledger);
+        }
+        if let Some(found) = text.contains("Rank").then(|| DEVICE.captures(text)).flatten() {
+            let number = |group| {
+                found
+                    .get(group)
+                    .map_or(Some(0), |digits| digits.as_str().parse().ok())
+                    .filter(|&number| number < MOST_RANKS)
+            };
+            let (rank, group) = number(1).zip(number(2)).ok_or(ImportError::TooManyRanks)?;
+            let device =
+                Device::new(rank, group, found.get(3).map_or("unknown", |host| host.as_str()), &found[4], &found[5]);
+            return self.add_device(device, ledger);
+        }
+        if let Some(header) = text.contains("busbw").then(|| Header::parse(text, self.is_in_place_only)).flatten() {
+            self.flush_partial(ledger);
+            if self.run.as_ref().is_some_and(|run| run.has_table && !run.may_be_interleaved()) {
+                self.close(ledger)?;
+            }
+            self.run.get_or_insert_with(|| std::mem::take(&mut self.next)).see_header(&header);
+            self.header = Some(header);
+        } else if text.contains("in-place") || text.contains("out-of-place") {
+            self.is_in_place_only = !text.contains("out-of-place");
+        } else if let Some(run) = &mut self.run {
+            if let Some((_, verdict)) = text.split_once("Out of bounds values") {
+                run.footers += 1;
+                run.is_right = Some(verdict.contains("OK") && run.is_right != Some(false));
+                self.flush_partial(ledger);
+            } else if text.contains("Test ") && text.contains(" failure") || text.contains("Test timeout") {
+                let words = without_secrets(text.trim());
+                ledger.profile.log_line(&words);
+                run.failure.get_or_insert(words);
+            } else if text.contains("Blocking Enabled") {
+                run.timing = Some(Timing::Isolated);
+            } else if run.footers < run.banners.max(1) {
+                self.read_row(line, ledger)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the line was only that.
+    fn note_preamble(&mut self, text: &str, ledger: &mut Ledger) -> bool {
+        if let Some((_, program)) = text.split_once(STARTING) {
+            self.next.program = Some(program.trim().chars().take(80).collect());
+        } else if let Some((_, origin)) = text.split_once("# collscope ") {
+            self.next.read_origin(origin);
+        } else if text.contains("_perf") && !text.contains("# Collective test") {
+            self.next
+                .mentioned
+                .extend(PROGRAM.find_iter(text).filter_map(|program| identify::by_program(program.as_str())));
+        } else if text.contains("rccl-tests") || text.contains("RCCL version") {
+            self.next.is_rccl = true;
+            self.run.iter_mut().for_each(|run| run.is_rccl = true);
+        } else if let Some((_, rest)) = text.split_once("nccl-library=") {
+            ledger.software.nccl =
+                rest.split_whitespace().next().and_then(|code| code.parse().ok()).map(crate::model::nccl_version);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// Processes that each think they are alone print their banners over one another.
+    fn begin(&mut self, banner: &str, ledger: &mut Ledger) -> Outcome {
+        let next = std::mem::take(&mut self.next);
+        if !self
+            .run
+            .as_ref()
+            .is_some_and(|run| run.may_be_interleaved() && (next.program.is_none() || next.program == run.program))
+        {
+            self.close(ledger)?;
+            self.run = Some(next);
+        }
+        self.run.iter_mut().for_each(|run| run.see_banner(banner));
+        Ok(())
+    }
+
+    fn add_device(&mut self, device: Device, ledger: &mut Ledger) -> Outcome {
+        // A second rank shows that the banner before it began a run of its own after all.
+        if let Some(later) = self
+            .run
+            .as_mut()
+            .filter(|run| device.rank > 0 && (run.has_table || run.banners > 1))
+            .map(Run::split_off_last)
+        {
+            self.close(ledger)?;
+            self.run = Some(later);
+        }
+        if self.hosts.len() < MOST_RANKS {
+            self.hosts.insert(device.host.split('.').next().unwrap_or_default().into());
+        }
+        let run = self.run.get_or_insert_with(|| std::mem::take(&mut self.next));
+        run.devices.push(device);
+        if run.devices.len() > MOST_RANKS { Err(ImportError::TooManyRanks) } else { Ok(()) }
+    }
+
+    /// A row is printed in three pieces, and anything may come between them.
+    fn read_row(&mut self, line: Line, ledger: &mut Ledger) -> Outcome {
+        let Some(header) = self.header.clone() else { return Ok(()) };
+        if let Some(started) = Partial::start(&header, line.text) {
+            self.flush_partial(ledger);
+            self.partial = Some(started);
+        } else if let Some(partial) = &mut self.partial {
+            partial.resume(&header, line.text);
+        }
+        if self.partial.as_ref().is_some_and(|partial| partial.is_complete(&header)) {
+            self.flush_partial(ledger);
+        }
+        ledger.check_room(self.run.as_ref().map_or(0, |run| 2 * run.rows.len()))
+    }
+
+    fn flush_partial(&mut self, ledger: &mut Ledger) {
+        if let Some((partial, run)) = self.partial.take().zip(self.run.as_mut()) {
+            match partial.into_row() {
+                Some(row) => run.rows.push(row),
+                None => ledger.unusable_rows += 1,
+            }
+        }
+    }
+
+    pub fn close(&mut self, ledger: &mut Ledger) -> Outcome {
+        self.flush_partial(ledger);
+        self.header = None;
+        self.run.take().map_or(Ok(()), |run| run.hand_over(ledger))
+    }
+}

@@ -1,0 +1,247 @@
+//! What every importer hands over, and how that becomes a profile.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::{Hints, ImportError, MOST_CASES, MOST_RANKS, Outcome};
+use crate::collective::{Collective, DataType, Op};
+use crate::model::{
+    Activity, Backend, Case, Check, Ending, Finding, Job, Kind, Memory, Placement, Profile, Severity, Skipped,
+    Software, Task, Timing, Workload,
+};
+use crate::text::{abridged, counted, joined, printable};
+use crate::units::{Bytes, Nanos, Rank};
+
+/// A log with more to say than this repeats itself.
+const MOST_NOTES: usize = 50;
+
+#[derive(Clone, Default)]
+pub struct Entry {
+    /// Already the total size.
+    pub bytes: u64,
+    pub micros: f64,
+    pub dtype: Option<DataType>,
+    pub op: Option<Op>,
+    pub root: Option<Rank>,
+    pub placement: Option<Placement>,
+    pub is_right: Option<bool>,
+    pub min_micros: Option<f64>,
+    pub p99_micros: Option<f64>,
+    /// Added to the table's remark.
+    pub aside: Option<String>,
+}
+
+pub struct Table {
+    pub tool: String,
+    pub collective: Collective,
+    pub ranks: usize,
+    pub backend: String,
+    pub memory: Memory,
+    pub timing: Timing,
+    /// What the tool's time is.
+    pub remark: String,
+    pub entries: Vec<Entry>,
+}
+
+/// Everything learned so far.
+#[derive(Clone)]
+pub struct Ledger {
+    pub hints: Hints,
+    pub profile: Profile,
+    pub software: Software,
+    pub job: Option<Job>,
+    /// NCCL's version on each host that said.
+    pub nccl_versions: BTreeMap<String, String>,
+    pub unusable_rows: usize,
+    tools: BTreeSet<String>,
+    runs: u32,
+    /// Runs that ended early.
+    stumbles: Vec<String>,
+    failures: Vec<String>,
+}
+
+fn nanos(micros: f64) -> Nanos {
+    Nanos((micros * 1e3).round() as u64)
+}
+
+/// The total size, from the one that OSU, IMB or PSSG print: one rank's block of a collective that has blocks.
+pub fn total_bytes(printed: u64, collective: Collective, ranks: usize) -> Option<u64> {
+    printed.checked_mul(collective.blocks(ranks))
+}
+
+impl Ledger {
+    pub fn new(hints: Hints) -> Self {
+        let (software, nccl_versions, tools, stumbles, failures) = Default::default();
+        Self {
+            hints,
+            profile: Profile::new(String::new()),
+            software,
+            job: None,
+            nccl_versions,
+            unusable_rows: 0,
+            tools,
+            runs: 0,
+            stumbles,
+            failures,
+        }
+    }
+
+    pub fn skip(&mut self, what: &str, reason: &str) {
+        let skipped = Skipped { what: printable(what).chars().take(80).collect(), reason: reason.into() };
+        if self.profile.skipped.len() < MOST_NOTES && !self.profile.skipped.contains(&skipped) {
+            self.profile.skipped.push(skipped);
+        }
+    }
+
+    pub fn stumble(&mut self, what: &str) {
+        if self.stumbles.len() < MOST_CASES {
+            self.stumbles.push(printable(what).chars().take(300).collect());
+        }
+    }
+
+    /// The log says that validation failed, without or besides saying in which row.
+    pub fn fail(&mut self, what: &str) {
+        if self.failures.is_empty() {
+            self.failures.push(printable(what).chars().take(200).collect());
+        }
+    }
+
+    pub fn find(&mut self, finding: Finding) {
+        if self.profile.findings.len() < MOST_NOTES && !self.profile.findings.contains(&finding) {
+            self.profile.findings.push(finding);
+        }
+    }
+
+    pub fn check_room(&self, more_cases: usize) -> Outcome {
+        if self.profile.cases.len() + more_cases > MOST_CASES { Err(ImportError::TooManyCases) } else { Ok(()) }
+    }
+
+    pub fn add(&mut self, table: Table) -> Outcome {
+        if table.ranks > MOST_RANKS {
+            return Err(ImportError::TooManyRanks);
+        }
+        self.check_room(table.entries.len())?;
+        let backend = printable(self.hints.backend.as_ref().unwrap_or(&table.backend));
+        let memory =
+            backend.parse().ok().filter(|_| self.hints.backend.is_some()).map_or(table.memory, Backend::memory);
+        let (first_run, mut repeats) = (self.runs + 1, HashMap::new());
+        for entry in table.entries {
+            let Entry { dtype, op, root, placement, .. } = entry;
+            let (workload, bytes) = (Workload::Collective(table.collective), Bytes(entry.bytes));
+            let task = Task {
+                workload,
+                backend: Backend::Mpi,
+                dtype,
+                op,
+                root,
+                placement,
+                timing: table.timing,
+                bytes,
+                input_buffers: 1,
+            };
+            // A size that comes again is another run of it, except the empty one that small sizes all round to.
+            let repeat: &mut u32 = repeats.entry((task, entry.aside.clone())).or_default();
+            let run = first_run + std::mem::replace(repeat, *repeat + 1);
+            if run > first_run && entry.bytes == 0 {
+                continue;
+            }
+            self.runs = self.runs.max(run);
+            self.profile.cases.push(Arc::new(Case {
+                backend: backend.clone(),
+                memory,
+                remark: Some(joined(std::iter::once(&table.remark).chain(&entry.aside), "; ")),
+                check: entry
+                    .is_right
+                    .map_or(Check::Unchecked, |is_right| if is_right { Check::Passed } else { Check::Failed }),
+                settled: true,
+                time_ns: Some(nanos(entry.micros)),
+                min_ns: entry.min_micros.map(nanos),
+                p99_ns: entry.p99_micros.map(nanos),
+                ..Case::new(&task, run, table.ranks)
+            }));
+        }
+        if self.tools.len() < MOST_NOTES {
+            self.tools.insert(printable(&table.tool));
+        }
+        Ok(())
+    }
+
+    pub fn why_empty(&self) -> String {
+        let skipped: Vec<&str> = self.profile.skipped.iter().map(|skipped| skipped.what.as_str()).collect();
+        match self.stumbles.first() {
+            Some(stumble) => stumble.clone(),
+            None if self.unusable_rows > 0 => format!("none of its {} could be read", counted(self.unusable_rows, "row")),
+            None if !skipped.is_empty() => format!("it has only tables that are no collective of collscope's: {}", abridged(&skipped)),
+            None if self.software.nccl.is_some() || !self.profile.transports.is_empty() => "it has NCCL's debug lines, but no table of times".into(),
+            None => "it is no collscope profile, and has no table of nccl-tests, OSU, Intel MPI Benchmarks or the PSSG benchmarks".into(),
+        }
+    }
+
+    fn wrong_results(&self) -> Option<Finding> {
+        let failed: Vec<_> = self.profile.cases.iter().filter(|case| case.check == Check::Failed).collect();
+        let message = match failed.first() {
+            Some(first) => format!(
+                "The log's own validation failed in {}, first at {}.",
+                counted(failed.len(), "result"),
+                first.label()
+            ),
+            None => format!("The log's own validation failed: {}", self.failures.first()?),
+        };
+        let advice = "Trust no timing from this run. Repeat it with another transport or library version to find what corrupts the data.";
+        Some(Finding::new(Kind::WrongResults, Severity::Error, message, advice))
+    }
+
+    fn incomplete(&self) -> Vec<Finding> {
+        let more = if self.stumbles.len() > 1 {
+            format!(" Likewise {}.", counted(self.stumbles.len() - 1, "other run"))
+        } else {
+            String::new()
+        };
+        let early = self.stumbles.first().map(|first| {
+            (
+                format!("In the log, {first}.{more}"),
+                "The rows shown are real. Look at the log's end for why it stopped.",
+            )
+        });
+        let unusable = format!(
+            "{} could not be used: cut short, timed out or mixed with other output.",
+            counted(self.unusable_rows, "row")
+        );
+        let rows = (self.unusable_rows > 0).then_some((unusable, "Those sizes are left out. Send debug output to a file of its own (NCCL_DEBUG_FILE), or raise the tool's limits."));
+        early
+            .into_iter()
+            .chain(rows)
+            .map(|(message, advice)| Finding::new(Kind::Incomplete, Severity::Warning, message, advice))
+            .collect()
+    }
+
+    fn mixed_versions(&self) -> Option<Finding> {
+        let versions: BTreeMap<&String, &String> =
+            self.nccl_versions.iter().map(|(host, version)| (version, host)).collect();
+        let message = format!(
+            "NCCL's version differs: {}.",
+            abridged(&versions.iter().map(|(version, host)| format!("{version} on {host}")).collect::<Vec<_>>())
+        );
+        let finding = Finding::new(
+            Kind::MixedVersions,
+            Severity::Warning,
+            message,
+            "Unless these are separate runs, load the same NCCL on every host.",
+        );
+        (versions.len() > 1).then(|| Finding { hosts: versions.into_values().cloned().collect(), ..finding })
+    }
+
+    pub fn into_profile(self) -> Result<Profile, ImportError> {
+        if self.profile.cases.is_empty() {
+            return Err(ImportError::Empty(self.why_empty()));
+        }
+        let found: Vec<Finding> =
+            self.wrong_results().into_iter().chain(self.incomplete()).chain(self.mixed_versions()).collect();
+        let job = Arc::new(Job { software: vec![self.software], ..self.job.unwrap_or_default() });
+        let tool = joined(&self.tools, ", ");
+        let mut profile =
+            Profile { tool, job, ending: Some(Ending::Completed), activity: Activity::Idle, ..self.profile };
+        profile.findings.extend(found);
+        Ok(profile)
+    }
+}

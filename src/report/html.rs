@@ -1,0 +1,84 @@
+//! One page with everything in it: no script, and nothing loaded from elsewhere.
+
+use std::io::{self, Write};
+
+use super::document::{Block, Table};
+use super::pictures::{self, escaped};
+use super::{profile, svg};
+use crate::analysis::Study;
+use crate::text::joined;
+
+const STYLE: &str = include_str!("page.css");
+/// Beyond this many workloads, the rest have only their tables.
+const MOST_PICTURED: usize = 40;
+
+fn table(table: &Table) -> String {
+    let row = |tag: &str, cells: &mut dyn Iterator<Item = &str>| {
+        let class = |column| if column < table.word_columns { "" } else { r#" class="number""# };
+        format!(
+            "<tr>{}</tr>",
+            joined(
+                cells.enumerate().map(|(column, cell)| format!("<{tag}{}>{}</{tag}>", class(column), escaped(cell))),
+                ""
+            )
+        )
+    };
+    let body = table.rows.iter().map(|cells| row("td", &mut cells.iter().map(String::as_str)));
+    format!("<table>{}{}</table>", row("th", &mut table.header.iter().copied()), joined(body, "\n"))
+}
+
+fn render(blocks: &[Block]) -> String {
+    let render = |block: &Block| match block {
+        Block::Heading(text) => format!("<h2>{}</h2>", escaped(text)),
+        Block::Paragraph(text) => format!("<p>{}</p>", escaped(text)),
+        Block::Facts(facts) => format!(
+            "<dl>{}</dl>",
+            joined(facts.iter().map(|(name, value)| format!("<dt>{name}</dt><dd>{}</dd>", escaped(value))), "")
+        ),
+        Block::List(items) => {
+            format!("<ul>{}</ul>", joined(items.iter().map(|item| format!("<li>{}</li>", escaped(item))), ""))
+        }
+        Block::Table(contents) => table(contents),
+        Block::Finding(finding) => format!(
+            r#"<div class="finding {0}"><b>{0}: {1}</b> {2}<br><span class="advice">Try: {3}</span></div>"#,
+            finding.severity,
+            finding.kind,
+            escaped(&finding.message),
+            escaped(&finding.advice)
+        ),
+    };
+    joined(blocks.iter().map(render), "\n")
+}
+
+pub fn write(study: &Study, out: &mut dyn Write) -> io::Result<()> {
+    let (title, job) = (escaped(&study.sources[0].name), &study.subject().job);
+    writeln!(
+        out,
+        r#"<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>collscope: {title}</title><style>{STYLE}</style></head><body><h1>collscope: {title}</h1>"#
+    )?;
+    writeln!(out, "{}\n{}", render(&profile::opening(study)), render(&profile::findings(study)))?;
+    writeln!(out, "<h2>Headline figures</h2>{}", render(&profile::figures(study)))?;
+    if !study.host_groups.is_empty() {
+        let maps = joined(study.link_maps.iter().map(|map| pictures::links(job, map)), "");
+        writeln!(out, r#"<h2>Topology</h2>{}<div class="tiles">{maps}</div>"#, pictures::hosts(study))?;
+    }
+    for (index, panel) in study.panels.iter().enumerate().filter(|(_, panel)| svg::is_drawable(panel)) {
+        writeln!(out, "<h2>{}</h2>", escaped(&panel.name))?;
+        if index < MOST_PICTURED {
+            let map = |series: &crate::analysis::Series| {
+                pictures::ranks(&study.sources[series.source].profile.job, &panel.name, series)
+            };
+            writeln!(
+                out,
+                r#"{}<div class="tiles">{}</div>"#,
+                svg::picture(&[panel])?,
+                joined(panel.series.iter().filter_map(map), "")
+            )?;
+        }
+        writeln!(out, "<details><summary>Every size</summary>{}</details>", render(&profile::cases(panel)))?;
+    }
+    writeln!(out, "{}</body></html>", render(&profile::skipped(study)))
+}

@@ -1,0 +1,141 @@
+//! The heat maps and the hosts of the HTML report.
+
+use html_escape::encode_safe;
+
+use crate::analysis::{HostGroup, LinkMap, Series, Standings, Study, Yardstick};
+use crate::model::{Job, Severity};
+use crate::palette::magnitude;
+use crate::text::{abridged, counted, joined, numbered, printable};
+
+/// A larger map is binned to this many cells a side, each showing its worst.
+const MOST_CELLS: usize = 64;
+
+pub fn escaped(text: &str) -> String {
+    encode_safe(&printable(text)).into_owned()
+}
+
+fn color(level: f64) -> String {
+    let [red, green, blue] = magnitude(level);
+    format!("#{red:02x}{green:02x}{blue:02x}")
+}
+
+/// `cells` are (column, row, level, tooltip).
+fn heat_map(
+    caption: &str,
+    scale: (&str, &str),
+    (columns, rows): (usize, usize),
+    cells: impl Iterator<Item = (usize, usize, f64, String)>,
+) -> String {
+    let side = (512 / columns.max(rows).max(1)).clamp(6, 40);
+    let cell = |(column, row, level, tip): (usize, usize, f64, String)| {
+        format!(
+            r#"<rect x="{}" y="{}" width="{2}" height="{2}" fill="{3}"><title>{4}</title></rect>"#,
+            column * side,
+            row * side,
+            side - 1,
+            color(level),
+            escaped(&tip)
+        )
+    };
+    let ramp = joined((0..=4).map(|step| color(f64::from(step) / 4.0)), ",");
+    format!(
+        r#"<figure><figcaption>{}</figcaption><svg role="img" width="{}" height="{}">{}</svg><p class="legend">{} <span style="background:linear-gradient(90deg,{ramp})"></span> {}</p></figure>"#,
+        escaped(caption),
+        columns * side,
+        rows * side,
+        joined(cells.map(cell), ""),
+        scale.0,
+        scale.1
+    )
+}
+
+pub fn links(job: &Job, map: &LinkMap) -> String {
+    let (count, mut seen) = (map.matrix.endpoints.len().max(1), std::collections::HashSet::new());
+    let side = count.min(MOST_CELLS);
+    // The slowest pairs come first, so each bin keeps its worst.
+    let binned = map
+        .cells
+        .iter()
+        .map(|cell| (cell.column * side / count, cell.row * side / count, cell))
+        .filter(|&(column, row, _)| seen.insert((column, row)));
+    let cells = binned.map(|(column, row, cell)| {
+        let tip = format!(
+            "{} to {}: {}, {}",
+            job.locate(&[cell.link.from]),
+            job.locate(&[cell.link.to]),
+            cell.speed.rate,
+            cell.link.latency_ns
+        );
+        (column, row, cell.level(), tip)
+    });
+    heat_map(
+        &format!("Links on {}: rows send to columns", map.matrix.backend),
+        ("as its class", "4 times slower"),
+        (side, side),
+        cells,
+    )
+}
+
+/// Sizes across and ranks down.
+pub fn ranks(job: &Job, name: &str, series: &Series) -> Option<String> {
+    let order =
+        Some(job.ranks_in_host_order()).filter(|order| order.len() == series.first().ranks && order.len() > 1)?;
+    let cases: Vec<_> = series
+        .measured()
+        .take(MOST_CELLS)
+        .filter_map(|case| Some((case, Standings::of(case, Yardstick::for_case(case, 0))?)))
+        .collect();
+    let (yardstick, bins) = (cases.first()?.1.yardstick, order.chunks(order.len().div_ceil(MOST_CELLS / 2)));
+    let cells = cases.iter().enumerate().flat_map(|(column, (case, standings))| {
+        bins.clone().enumerate().filter_map(move |(row, bin)| {
+            let worst = bin.iter().copied().max_by_key(|&rank| standings.values[rank])?;
+            Some((
+                column,
+                row,
+                standings.level(worst),
+                format!("{} at {}: {}", job.locate(&[worst]), case.bytes, standings.values[worst]),
+            ))
+        })
+    });
+    Some(heat_map(
+        &format!("{yardstick}, {name} on {}: sizes across, ranks down", series.label),
+        ("as the median", "far behind"),
+        (cases.len(), bins.len()),
+        cells,
+    ))
+}
+
+pub fn hosts(study: &Study) -> String {
+    let job = &study.subject().job;
+    let card = |group: &HostGroup| {
+        let ((index, ranks), names) =
+            (&group.hosts[0], group.hosts.iter().map(|(host, _)| &job.hosts[*host].name).collect::<Vec<_>>());
+        let host = &job.hosts[*index];
+        let mut lines =
+            vec![format!("{}{}", numbered("rank", ranks), if names.len() > 1 { ", and likewise" } else { "" })];
+        lines.extend(
+            host.cpu_model.iter().map(|model| format!("{model}, {}", counted(host.numa_nodes.len(), "NUMA node"))),
+        );
+        lines.extend(job.gpus[job.gpus_of(*index)].iter().map(|gpu| {
+            let links = [
+                gpu.pci.link().map(|link| format!("PCIe {link}")),
+                (gpu.nvlinks_up() > 0).then(|| counted(gpu.nvlinks_up(), "NVLink")),
+            ];
+            joined(std::iter::once(format!("GPU {}: {}", gpu.index, gpu.name)).chain(links.into_iter().flatten()), ", ")
+        }));
+        lines.extend(host.nics.iter().map(|nic| format!("{}: {} {}", nic.name, nic.kind, nic.state())));
+        for map in &study.link_maps {
+            let both = map.sending.get(index).zip(map.receiving.get(index));
+            lines.extend(both.map(|(sending, receiving)| {
+                format!("{}: sends {}, receives {}", map.matrix.backend, sending.rate, receiving.rate)
+            }));
+        }
+        let class = group.trouble.unwrap_or(Severity::Info);
+        format!(
+            r#"<div class="host {class}"><b>{}</b><br>{}</div>"#,
+            escaped(&abridged(&names)),
+            joined(lines.iter().map(|line| escaped(line)), "<br>")
+        )
+    };
+    format!(r#"<div class="tiles">{}</div>"#, joined(study.host_groups.iter().take(MOST_CELLS).map(card), ""))
+}

@@ -1,0 +1,135 @@
+//! The parts of a report on profiles.
+
+use std::collections::BTreeSet;
+
+use super::document::{Block, Table, cell, section};
+use crate::analysis::{LinkMap, Panel, Series, Source, Status, Study};
+use crate::model::{Case, Kind};
+use crate::text::{abridged, joined};
+
+pub fn whole(study: &Study) -> Vec<Block> {
+    let mut blocks = opening(study);
+    blocks.extend(study.panels.iter().flat_map(|panel| section(&panel.title, cases(panel))));
+    blocks.extend(summary(study));
+    blocks
+}
+
+pub fn summary(study: &Study) -> Vec<Block> {
+    [figures(study), skipped(study), findings(study)].into_iter().flatten().collect()
+}
+
+/// What was run, and ahead of any bandwidth whether it can be trusted.
+pub fn opening(study: &Study) -> Vec<Block> {
+    let is_wrong = study.findings.iter().any(|finding| finding.kind == Kind::WrongResults);
+    let warning =
+        is_wrong.then(|| Block::Paragraph("WRONG RESULTS: read the findings before trusting any time.".into()));
+    study.sources.iter().map(facts).chain(warning).collect()
+}
+
+fn facts(source: &Source) -> Block {
+    let (profile, status) = (&source.profile, Status::of(source));
+    let hosts: Vec<&str> = profile.job.hosts.iter().map(|host| host.name.as_str()).collect();
+    let software = profile.job.software.first().cloned().unwrap_or_default();
+    let facts = [
+        ("file", source.name.clone()),
+        ("tool", profile.tool.clone()),
+        ("command", shlex::try_join(profile.command.iter().map(String::as_str)).unwrap_or_default()),
+        ("started", profile.started.clone().unwrap_or_default()),
+        ("job", format!("{}; {}; {}", status.extent, status.state, status.verification)),
+        ("hosts", abridged(&hosts)),
+        ("GPUs", joined(profile.job.gpus.iter().map(|gpu| &gpu.name).collect::<BTreeSet<_>>(), ", ")),
+        ("software", software.versions()),
+        ("NCCL via", joined(profile.transports.iter().map(|transport| &transport.via).collect::<BTreeSet<_>>(), ", ")),
+        ("tuning", joined(software.variables.iter().map(|(name, value)| format!("{name}={value}")), " ")),
+    ];
+    Block::Facts(facts.into_iter().filter(|(_, value)| !value.is_empty()).collect())
+}
+
+pub fn cases(panel: &Panel) -> Vec<Block> {
+    let row = |label: &str, case: &Case| {
+        let interval = case.interval_ns.map(|(low, high)| format!("{low} - {high}"));
+        let times = [cell(case.time_ns), cell(interval), cell(case.min_ns), cell(case.p99_ns)];
+        let rest = [cell(case.algbw()), cell(case.busbw()), cell(case.samples), case.check.to_string()];
+        [label.to_owned(), case.bytes.to_string()].into_iter().chain(times).chain(rest).collect()
+    };
+    let rows = panel.series.iter().flat_map(|series| {
+        series.cases.iter().filter(|(_, case)| case.has_result()).map(|(_, case)| row(&series.label, case))
+    });
+    let header = ["backend", "size", "time", "95% interval", "min", "p99", "algbw", "busbw", "samples", "check"];
+    let Some(table) = Table::block(&header, 1, rows) else { return Vec::new() };
+    std::iter::once(table)
+        .chain(panel.remarks().into_iter().map(|remark| Block::Paragraph(format!("Note: {remark}."))))
+        .collect()
+}
+
+/// Peak, its size, the size that reaches half of it, latency and its size.
+pub fn headline_cells(series: &Series) -> [String; 5] {
+    let ((peak, peak_size), (latency, latency_size)) = (series.peak().unzip(), series.latency().unzip());
+    [
+        cell(peak.map(|rate| format!("{rate} {}", series.rate_metric()))),
+        cell(peak_size),
+        cell(series.half_peak()),
+        cell(latency),
+        cell(latency_size),
+    ]
+}
+
+pub fn figures(study: &Study) -> Vec<Block> {
+    let all = || study.panels.iter().flat_map(|panel| panel.series.iter().map(move |series| (panel, series)));
+    let row = |(panel, series): (&Panel, &Series)| {
+        let mut row = [vec![panel.name.clone(), series.label.clone()], headline_cells(series).into()].concat();
+        row.insert(4, cell(study.ceiling(series).map(|ceiling| ceiling.rate)));
+        row
+    };
+    let header = ["workload", "backend", "peak", "at", "ceiling", "half peak", "latency", "at"];
+    let headlines = Table::block(&header, 2, all().filter(|(_, series)| series.latency().is_some()).map(row));
+    let ceilings: BTreeSet<String> = all()
+        .filter_map(|(_, series)| study.ceiling(series))
+        .map(|ceiling| format!("The ceiling of {} is {}.", ceiling.rate, ceiling.basis))
+        .collect();
+    headlines.into_iter().chain(ceilings.into_iter().map(Block::Paragraph)).chain(links(study)).collect()
+}
+
+fn links(study: &Study) -> Option<Block> {
+    let job = &study.subject().job;
+    let rows = study.link_maps.iter().flat_map(|LinkMap { matrix, classes, .. }| {
+        classes.iter().map(|class| {
+            let pair = format!("{} to {}", job.locate(&[class.slowest.from]), job.locate(&[class.slowest.to]));
+            let slowest = matrix.bandwidth(class.slowest.time());
+            vec![
+                matrix.backend.clone(),
+                class.class.to_string(),
+                class.links.to_string(),
+                class.latency.to_string(),
+                class.median.to_string(),
+                slowest.to_string(),
+                pair,
+            ]
+        })
+    });
+    Table::block(&["links on", "class", "pairs", "latency", "median", "slowest", "which is"], 2, rows)
+}
+
+pub fn skipped(study: &Study) -> Vec<Block> {
+    let all: Vec<_> = study.sources.iter().flat_map(|source| &source.profile.skipped).collect();
+    let mut reasons = BTreeSet::new();
+    let line = |reason: &str| {
+        let cases: Vec<&str> =
+            all.iter().filter(|skipped| skipped.reason == reason).map(|skipped| skipped.what.as_str()).collect();
+        format!("{}: {reason}", abridged(&cases))
+    };
+    section(
+        "Skipped",
+        [Block::List(
+            all.iter().filter(|skipped| reasons.insert(&skipped.reason)).map(|skipped| line(&skipped.reason)).collect(),
+        )],
+    )
+}
+
+pub fn findings(study: &Study) -> Vec<Block> {
+    if study.findings.is_empty() {
+        vec![Block::Paragraph("No findings.".into())]
+    } else {
+        section("Findings", study.findings.iter().cloned().map(Block::Finding))
+    }
+}

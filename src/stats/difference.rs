@@ -1,0 +1,63 @@
+//! The difference between two small samples, with Student's t.
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::statistics::Statistics;
+
+/// How many degrees of freedom the variance of related samples counts for. Five launches give a rough
+/// variance, and borrowing some keeps a lucky small one from raising a false alarm.
+const BORROWED: f64 = 4.0;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Difference {
+    pub mean: f64,
+    /// The square of its standard error.
+    pub variance: f64,
+    freedom: f64,
+}
+
+impl Difference {
+    /// `after` less `before`, without assuming that they vary alike. Each needs two values.
+    pub fn between(before: &[f64], after: &[f64]) -> Option<Self> {
+        let (before, after) = (Self::of_pairs(before)?, Self::of_pairs(after)?);
+        let variance = before.variance + after.variance;
+        let weight = before.variance.powi(2) / before.freedom + after.variance.powi(2) / after.freedom;
+        let freedom = if weight > 0.0 { variance.powi(2) / weight } else { before.freedom + after.freedom };
+        Some(Self { mean: after.mean - before.mean, variance, freedom })
+    }
+
+    /// From the differences within pairs.
+    pub fn of_pairs(differences: &[f64]) -> Option<Self> {
+        let count = differences.len() as f64;
+        (count >= 2.0).then(|| Self {
+            mean: differences.mean(),
+            variance: differences.variance() / count,
+            freedom: count - 1.0,
+        })
+    }
+
+    pub fn moderated(self, usual_variance: f64) -> Self {
+        let freedom = self.freedom + BORROWED;
+        Self { variance: (self.variance * self.freedom + usual_variance * BORROWED) / freedom, freedom, ..self }
+    }
+
+    /// Misses the true difference with probability `risk`.
+    pub fn interval(self, risk: f64) -> (f64, f64) {
+        let reach = StudentsT::new(0.0, 1.0, self.freedom).map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - risk / 2.0))
+            * self.variance.sqrt();
+        (self.mean - reach, self.mean + reach)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn matches_the_t_table() {
+        // Both variances are 2.5, so the standard error is 1 on 8 degrees of freedom.
+        let (low, high) =
+            Difference::between(&[1.0, 2.0, 3.0, 4.0, 5.0], &[4.0, 5.0, 6.0, 7.0, 8.0]).unwrap().interval(0.05);
+        assert!((low - (3.0 - 2.306)).abs() < 1e-3 && (high - (3.0 + 2.306)).abs() < 1e-3);
+        assert!(Difference::between(&[1.0], &[1.0, 2.0]).is_none());
+    }
+}

@@ -1,0 +1,122 @@
+//! `compare`, and the Compare tab.
+
+use serde_json::{Value, json};
+
+use crate::profiles::{recording, with_recording};
+use crate::support::{Sandbox, Terminal, assert_contains, items, number, repository};
+
+/// The recording as if every round of one case had taken three times as long.
+fn slowed(mut profile: Value, bytes: u64) -> Value {
+    let is_struck =
+        |case: &&mut Value| case["workload"] == "all-reduce" && case["backend"] == "mpi" && case["bytes"] == bytes;
+    let case = profile["cases"].as_array_mut().unwrap().iter_mut().find(is_struck).unwrap();
+    for round in case["rounds"]["kept"].as_array_mut().unwrap() {
+        round["median_ns"] = json!(3 * round["median_ns"].as_u64().unwrap());
+    }
+    profile["job"]["software"][0]["variables"]["UCX_TLS"] = json!("tcp");
+    profile
+}
+
+#[test]
+fn a_gate_passes_a_copy_and_catches_one_slow_size() {
+    let sandbox = with_recording("open-mpi");
+    sandbox.write("slow.json", slowed(recording("open-mpi"), 4096).to_string());
+    assert_contains(&sandbox.run("collscope compare p.json p.json --fail-over 10").exits(0).stdout, "Gate passed");
+    let text = sandbox.run("collscope compare p.json slow.json --fail-over 10%").exits(1).stdout;
+    assert!(text.starts_with("p.json is 3.0x faster at 4 KiB"), "{text}");
+    assert_contains(&text, "UCX_TLS");
+    sandbox.run("collscope compare p.json slow.json --fail-over 300").exits(0);
+    sandbox.run("collscope compare slow.json p.json --fail-over 10").exits(0);
+
+    let report = sandbox.run("collscope compare p.json slow.json --format json").json();
+    let slower: Vec<&Value> = items(&report["cases"]).iter().filter(|case| case["verdict"] == "slower").collect();
+    assert_eq!((slower.len(), &slower[0]["workload"], &slower[0]["bytes"]), (1, &json!("all-reduce"), &json!(4096)));
+    assert!(
+        (number(&slower[0]["ratio"]) - 3.0).abs() < 0.01
+            && number(&slower[0]["ratio_low"]) < 3.0
+            && number(&slower[0]["ratio_high"]) > 3.0
+    );
+}
+
+#[test]
+fn two_backends_of_one_profile() {
+    let sandbox = with_recording("one-host");
+    let report = sandbox.run("collscope compare p.json --backends mpi,ring --format json").json();
+    let times = sandbox.report();
+    let time = |backend: &str, compared: &Value| {
+        let is_it = |case: &&Value| {
+            case["backend"] == backend && case["bytes"] == compared["bytes"] && case["workload"] == compared["workload"]
+        };
+        number(&items(&times["cases"]).iter().find(is_it).unwrap()["time_us"])
+    };
+    assert!(items(&report["cases"]).len() > 20);
+    for case in items(&report["cases"]) {
+        assert!((number(&case["ratio"]) - time("ring", case) / time("mpi", case)).abs() < 1e-9, "{case}");
+    }
+    assert_eq!(sandbox.run("collscope compare p.json --format json").json()["cases"], report["cases"]);
+    sandbox.run("collscope compare p.json --backends mpi,nccl").refuses("all-reduce on ring (8 B to");
+    assert_contains(&sandbox.run("collscope compare p.json --format markdown").exits(0).stdout, "| size | base |");
+}
+
+#[test]
+fn logs_say_what_is_unfair_what_is_unknown_and_how_they_scale() {
+    let sandbox = Sandbox::new();
+    let log = std::fs::read_to_string(repository("tests/logs/nccl-tests-2017.log")).unwrap();
+    let osu = |times: &str| format!("# OSU MPI Allreduce Latency Test v5.9\n# Size Avg Latency(us)\n{times}");
+    sandbox.write("nccl.log", &log);
+    sandbox.write("osu.txt", osu("8000000 8000.00\n16000000 12800.00\n"));
+    let text = sandbox.run("collscope compare osu.txt nccl.log --ranks 8").exits(0).stdout;
+    assert!(text.starts_with("nccl looks 4.0x faster at every size."), "{text}");
+    for caution in [
+        "rank count is 8 in the base and 4",
+        "memory is host",
+        "timing mode is isolated",
+        "not known whether a difference is noise",
+    ] {
+        assert_contains(&text, caution);
+    }
+    let case = &sandbox.run("collscope compare osu.txt nccl.log --ranks 8 --format json").json()["cases"][0];
+    assert_eq!(
+        (&case["ratio"], &case["ratio_low"], &case["verdict"]),
+        (&json!(0.25), &json!(null), &json!("inconclusive"))
+    );
+    sandbox.run("collscope compare nccl.log osu.txt --ranks 4 --fail-over 10").exits(1);
+
+    sandbox.write("small.txt", osu("8 1.00\n"));
+    let refusal = sandbox.run("collscope compare small.txt nccl.log --ranks 4").exits(2).stderr;
+    assert_contains(&refusal, "small.txt has all-reduce on mpi (8 B)");
+    assert_contains(&refusal, "nccl.log has all-reduce on nccl (7.63 MiB to 15.3 MiB)");
+
+    sandbox.run("collscope import osu.txt --ranks 2 --output two.json").exits(0);
+    let scaling = &sandbox.run("collscope compare two.json osu.txt --ranks 8 --format json").json()["scaling"];
+    assert_eq!((&scaling[1]["ranks"], &scaling[1]["peak_ratio"]), (&json!(8), &json!(1.75)));
+}
+
+#[test]
+fn view_overlays_files_and_compares_them() {
+    let sandbox = with_recording("open-mpi");
+    sandbox.write("q.json", recording("mpich").to_string());
+    let mut terminal = Terminal::start(&sandbox, "collscope view p.json q.json", 120, 36);
+    terminal.shows("mpi (p.json)").shows("mpi (q.json)").press("7").shows("time of mpi (q.json) over mpi (p.json)");
+    terminal.press("m").shows("Open MPI").shows("→ MPICH").press("q").exits(0);
+}
+
+#[cfg(feature = "mpi")]
+#[test]
+fn a_run_is_drawn_over_its_baseline_and_a_planted_slowdown_fails_the_gate() {
+    let mut sandbox = Sandbox::new();
+    let sweep = "collscope run all-reduce --np 2 --backend mpi -e 256 -n 12";
+    sandbox.run(&format!("{sweep} --launches 3 -J old.json")).exits(0);
+    sandbox.run(&format!("{sweep} --baseline old.json -J old.json")).refuses("is also an input");
+    sandbox.plant("delay", Some(1)).set("FAULT_COUNT", 8);
+    let mut terminal =
+        Terminal::start(&sandbox, &format!("{sweep} --launches 3 --baseline old.json -J new.json"), 120, 36);
+    terminal.shows("mpi (old.json)").press("7").shows("time of mpi (this run) over mpi (old.json)");
+    assert!(crate::support::eventually(|| sandbox.path("new.json").exists()
+        && std::fs::read_to_string(sandbox.path("new.json")).unwrap().contains("\"launches\":3")));
+    terminal.shows("done").press("q").exits(0).shows("old.json is");
+    assert_contains(
+        &sandbox.run("collscope compare old.json new.json --fail-over 10").exits(1).stdout,
+        "all-reduce at 32 B",
+    );
+}
