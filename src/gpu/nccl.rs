@@ -111,8 +111,8 @@ impl Library {
     pub fn connect(&self, id: &[u8], rank: usize, ranks: usize) -> Result<Communicator, Fault> {
         let (id, mut handle) = (ncclUniqueId { internal: bytemuck::pod_read_unaligned(id) }, std::ptr::null_mut());
         // SAFETY: `handle` is where NCCL puts the communicator.
-        self.functions
-            .check(unsafe { (self.functions.init_rank)(&raw mut handle, ranks as c_int, id, rank as c_int) })?;
+        let status = unsafe { (self.functions.init_rank)(&raw mut handle, ranks as c_int, id, rank as c_int) };
+        self.functions.check(status)?;
         Ok(Communicator { functions: self.functions, handle })
     }
 }

@@ -22,7 +22,7 @@ const ORANGE: Color = SERIES[1].0;
 const GREEN: Color = SERIES[2].0;
 const VERMILION: Color = SERIES[4].0;
 
-pub const PLAIN: Style = Style::new();
+pub const PLAIN: Style = Style::new().fg(Color::Reset);
 pub const STRONG: Style = Style::new().add_modifier(Modifier::BOLD);
 pub const MUTED: Style = Style::new().fg(Color::Rgb(0x84, 0x88, 0x90));
 pub const FRAME: Style = Style::new().fg(Color::Rgb(0x6c, 0x72, 0x7c));

@@ -168,18 +168,20 @@ impl Duel {
                 evidence,
             });
         }
-        // Standing out from its neighbours says that a size has changed only if they have not.
-        let has_changed: Vec<bool> =
-            outcomes.iter().map(|outcome| matches!(outcome.verdict, Verdict::Faster | Verdict::Slower)).collect();
-        for (index, outcome) in
-            outcomes.iter_mut().enumerate().filter(|(_, outcome)| outcome.verdict == Verdict::Inconclusive)
-        {
-            let is_calm =
-                !has_changed[index.saturating_sub(NEIGHBOURS)..sizes.len().min(index + NEIGHBOURS + 1)].contains(&true);
-            if let Some((ratio, interval)) = local[index].filter(|_| is_calm).map(judge)
-                && let standing @ (Verdict::Faster | Verdict::Slower) = verdict(ratio, interval)
+        // Standing out from its neighbours shows that a size has changed only if the sides are otherwise alike.
+        let ratios: Vec<f64> = outcomes.iter().map(|outcome| outcome.ratio).collect();
+        if !outcomes.iter().any(|outcome| matches!(outcome.verdict, Verdict::Faster | Verdict::Slower)) {
+            for (index, outcome) in
+                outcomes.iter_mut().enumerate().filter(|(_, outcome)| outcome.verdict == Verdict::Inconclusive)
             {
-                (outcome.verdict, outcome.against_neighbours) = (standing, Some(ratio));
+                let Some((ratio, interval)) = local[index].map(judge) else { continue };
+                let around = &ratios[index.saturating_sub(1)..ratios.len().min(index + 2)];
+                let standing = verdict(ratio, interval);
+                let is_peak = standing == Verdict::Slower && around.iter().all(|&other| other <= outcome.ratio);
+                let is_trough = standing == Verdict::Faster && around.iter().all(|&other| other >= outcome.ratio);
+                if is_peak || is_trough {
+                    (outcome.verdict, outcome.against_neighbours) = (standing, Some(ratio));
+                }
             }
         }
         Self { base, candidate, outcomes }

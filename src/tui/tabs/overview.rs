@@ -56,7 +56,7 @@ fn draw_figures(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut B
     let rows: Vec<_> =
         study.panels.iter().flat_map(|panel| (0..panel.series.len()).map(move |index| (panel, index))).collect();
     let widest =
-        |lengths: &mut dyn Iterator<Item = usize>| lengths.max().unwrap_or(0).min(usize::from(inside.width) / 4);
+        |lengths: &mut dyn Iterator<Item = usize>| lengths.max().unwrap_or(0).min(usize::from(inside.width) / 3);
     let columns = [
         words("workload", widest(&mut study.panels.iter().map(|panel| panel.name.len()))),
         words("   backend", 3 + widest(&mut rows.iter().map(|(panel, index)| panel.series[*index].label.len()))),

@@ -73,7 +73,7 @@ pub fn draw_map(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut B
     );
     let [body, legend] = Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(inside);
     let mut key = heat::legend(theme, "as peers", "4× slower");
-    key.push_span(Span::styled(" · rows send to columns", MUTED));
+    key.extend((legend.width >= 58).then(|| Span::styled(" · rows send to columns", MUTED)));
     lines([key], legend, buffer);
 
     let count = matrix.endpoints.len().max(1);
@@ -92,8 +92,9 @@ pub fn draw_map(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut B
             tile_height,
         )
     };
+    buffer.set_string(body.x, body.y, "from", MUTED);
     for (index, rank) in matrix.endpoints.iter().enumerate() {
-        lines([Line::styled(format!("→{rank}"), MUTED).centered()], Rect { y: body.y, ..tile(0, index) }, buffer);
+        lines([Line::styled(format!("to {rank}"), MUTED).centered()], Rect { y: body.y, ..tile(0, index) }, buffer);
         buffer.set_string(body.x, tile(index, 0).y + (tile_height - 1) / 2, format!("{rank:>3}"), MUTED);
     }
     for cell in &map.cells {
