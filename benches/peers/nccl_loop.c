@@ -2,6 +2,7 @@
 // Usage: nccl_loop LARGEST_BYTES. Prints "bytes median_ns" of the slowest rank's times.
 #include <mpi.h>
 #include <nccl.h>
+#include <sched.h>
 
 #include "gpu.h"
 
@@ -29,7 +30,7 @@ int main(int argc, char **argv) {
             const double began = now_ns();
             MUST(ncclAllReduce(input, output, bytes / sizeof(float), ncclFloat, ncclSum, comm, stream));
             CUresult state;
-            while ((state = cuStreamQuery(stream)) == CUDA_ERROR_NOT_READY) {}
+            while ((state = cuStreamQuery(stream)) == CUDA_ERROR_NOT_READY) sched_yield();
             if (call >= 0) own[call] = now_ns() - began;
             MUST(state);
         }

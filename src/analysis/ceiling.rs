@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::model::{Gpu, Host, Memory, NicKind, Profile};
+use crate::model::{Gpu, Host, Memory, NicKind, NvLink, Profile};
 use crate::text::counted;
 use crate::units::{Bandwidth, Bytes, MIB};
 
@@ -22,10 +22,15 @@ impl Ceiling {
         let job = &profile.job;
         // One pair uses one port, and would understate a collective that uses several.
         let is_multi_rail = job.hosts.len() > 1 && job.hosts.iter().all(|host| ports(host).len() > 1);
+        // So does one pair of a mesh, which uses only the NVLinks between those two.
+        let is_mesh = job.hosts.len() == 1
+            && memory == Memory::Gpu
+            && job.ranks.len() > 2
+            && job.gpus.iter().any(|gpu| gpu.nvlinks_up() > gpu.switch_links());
         let rated = || if job.hosts.len() > 1 { rated_network(profile) } else { rated_gpus(profile, memory) };
         if job.ranks.len() < 2 {
             None
-        } else if is_multi_rail {
+        } else if is_multi_rail || is_mesh {
             rated().or_else(|| measured(profile, memory))
         } else {
             measured(profile, memory).or_else(rated)
@@ -87,10 +92,9 @@ fn rated_gpus(profile: &Profile, memory: Memory) -> Option<Ceiling> {
     let all_joined = gpus.iter().zip(gpus.iter().cycle().skip(1)).all(is_joined);
     lowest(gpus.iter().map(|gpu| {
         let (rate, link) = if all_joined {
-            (
-                f64::from(gpu.nvlink_megabytes_per_second?) * gpu.nvlinks_up() as f64 / 1000.0,
-                counted(gpu.nvlinks_up(), "NVLink"),
-            )
+            let reaches_the_job = |link: &&NvLink| matches!(link, NvLink::Direct(peer) if gpus.iter().any(|other| other.pci.address == *peer));
+let links = gpu.switch_links() + gpu.nvlinks.iter().filter(reaches_the_job).count();
+(f64::from(gpu.nvlink_megabytes_per_second?) * links as f64 / 1000.0, counted(links, "NVLink"))
         } else {
             let lane = PCIE_LANE.get((gpu.pci.max_generation? as usize).checked_sub(1)?)?;
             (lane * f64::from(gpu.pci.max_width?), "the PCIe link".into())

@@ -36,6 +36,14 @@ pub struct Mpi {
     half_ops: [ffi::MPI_Op; 8],
 }
 
+fn is_open_mpi_before(version: [u32; 3]) -> bool {
+    let library = crate::group::library();
+    let numbers = |text: &str| {
+        text.split(|c: char| !c.is_ascii_digit()).take(3).filter_map(|number| number.parse().ok()).collect::<Vec<u32>>()
+    };
+    library.strip_prefix("Open MPI v").is_some_and(|own| numbers(own)[..] < version[..])
+}
+
 pub fn checked(code: c_int) -> Result<(), Fault> {
     if code == ffi::MPI_SUCCESS as c_int {
         return Ok(());
@@ -180,12 +188,11 @@ impl Collectives for Mpi {
             if task.op.is_some() && self.completion == Completion::Nonblocking {
                 return Err(Unsupported::Combination("non-blocking reductions on GPU memory crash in Open MPI"));
             }
-            if collective == Some(Collective::AllToAll)
-                && task.placement == Some(Placement::InPlace)
-                && self.completion == Completion::Nonblocking
-            {
+            let scatters_in_place =
+                collective == Some(Collective::ReduceScatter) && task.placement == Some(Placement::InPlace);
+            if scatters_in_place && is_open_mpi_before([5, 0, 11]) {
                 return Err(Unsupported::Combination(
-                    "a non-blocking all-to-all in place copies GPU memory as if it were the host's in Open MPI",
+                    "in place on GPU memory, this can overrun a buffer in Open MPI releases before 5.0.11",
                 ));
             }
         }

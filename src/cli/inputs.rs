@@ -52,7 +52,7 @@ pub fn open(path: &Path) -> Result<Contents> {
 fn is_one_json_document(head: &[u8]) -> bool {
     let mut values = serde_json::Deserializer::from_slice(head).into_iter::<IgnoredAny>();
     head.trim_ascii_start().starts_with(b"{")
-        && (String::from_utf8_lossy(head).contains("\"format_version\"")
+        && (["\"format_version\"", "\"nccl_version\""].iter().any(|key| String::from_utf8_lossy(head).contains(key))
             || match values.next() {
                 Some(Ok(_)) => head[values.byte_offset()..].trim_ascii().is_empty(),
                 Some(Err(error)) => error.is_eof(),

@@ -13,6 +13,7 @@ use super::survey::Survey;
 use super::worker::Worker;
 use crate::fault::Fault;
 use crate::model::{Activity, Backend, Case, CaseId, Command, Event, Job, Length, LinkUpdate, Plan, Task, spacing};
+use crate::units::MIB;
 
 /// Drift is unknown at first, so clocks are compared soon, and then ever more rarely up to the last period.
 const CLOCK_PERIODS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
@@ -226,6 +227,7 @@ impl<'a, 'b> Director<'a, 'b> {
         let salt = (plan.verify && is_due).then_some((case + pace.rounds) as u64);
         if salt.is_some() || pace.estimate.is_none() {
             let trial = self.worker.ordered(&Step::Try { task, salt }).try_once(&task, salt)?;
+            let is_first = pace.estimate.is_none();
             pace.estimate.get_or_insert(trial.time);
             self.leaving |= !trial.mismatches.is_empty();
             if salt.is_some() {
@@ -233,6 +235,10 @@ impl<'a, 'b> Director<'a, 'b> {
             }
             if self.leaving {
                 return Ok(());
+            }
+            // A first call may also connect the ranks. Where a second costs little, it gives the better estimate.
+            if is_first && (task.bytes.0 <= MIB || task.backend == Backend::Nccl) {
+                pace.estimate = Some(self.worker.ordered(&Step::Try { task, salt: None }).try_once(&task, None)?.time);
             }
         }
         let shape = pace.shape(plan, self.held.is_some());

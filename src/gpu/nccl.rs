@@ -144,9 +144,9 @@ impl Communicator {
             }
             if polls.is_multiple_of(256) {
                 self.check_async()?;
-                // NCCL's proxy thread may share this core.
-                std::thread::yield_now();
             }
+            // NCCL's proxy thread may share this core, and hands it back whenever it is idle.
+            std::thread::yield_now();
         }
         Ok(())
     }

@@ -116,7 +116,10 @@ impl Reader {
             backend: if is_nonblocking { "mpi-nonblocking" } else { "mpi" }.into(),
             memory: Memory::Host,
             timing: Timing::Isolated,
-            remark: groups.map_or(REMARK.into(), |groups| format!("{REMARK}, with {groups} groups running at once")),
+            remark: format!(
+                "{REMARK} ({name}{})",
+                groups.map(|groups| format!(", {groups} groups at once")).unwrap_or_default()
+            ),
             entries,
         })
     }

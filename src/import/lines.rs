@@ -46,7 +46,7 @@ static TAGS: LazyLock<Regex> =
 
 /// Time stamps, and the labels of srun, Hydra, pdsh and kubectl.
 static PREFIXES: LazyLock<Regex> = LazyLock::new(|| {
-    let stamp = r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d\S*|(?:[A-Z][a-z]{2} +){1,2}\d+ \d\d:\d\d:\d\d\S*(?: \d{4})?|\d\d:\d\d:\d\d\S*";
+    let stamp = r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d\S*|(?:[A-Z][a-z]{2} +){1,2}\d+ \d\d:\d\d:\d\d\S*(?: \d{4})?|\d\d:\d\d:\d\d\S*|1\d{9}\.\d+\s";
     Regex::new(&format!(r"^(?:\s*(?:{stamp}|\[[^\]]{{1,80}}\]:?|\d+:(?: |$)))+")).expect("valid")
 });
 

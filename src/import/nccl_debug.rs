@@ -36,7 +36,13 @@ pub fn take<'a>(line: &'a str, ledger: &mut Ledger, hosts: &BTreeSet<String>) ->
         ledger.profile.add_transport(transport);
     } else if let Some((name, value)) = message.split_once(" set by environment to ") {
         if is_tuning_variable(name) && ledger.software.variables.len() < MOST_VARIABLES {
-            ledger.software.variables.insert(short(name), short(value.trim().trim_end_matches('.')));
+            let value = short(value.trim().trim_end_matches('.'));
+            if ledger.software.variables.insert(short(name), value.clone()).is_some_and(|earlier| earlier != value) {
+                ledger.skip(
+                    &format!("earlier values of {name}"),
+                    "it changes within the log, and the last value is the one shown",
+                );
+            }
         }
     } else if line.contains("NCCL WARN ") {
         ledger.profile.log_line(&without_secrets(debug));

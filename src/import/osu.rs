@@ -23,6 +23,8 @@ pub struct Reader(Option<Test>);
 #[derive(Clone)]
 struct Test {
     tool: String,
+    /// Tells apart the forms of one collective.
+    name: String,
     collective: Collective,
     backend: String,
     memory: Memory,
@@ -59,13 +61,18 @@ impl Reader {
                 return Ok(());
             };
             let library = title[1].to_lowercase();
-            let memory = if library == "mpi" { Memory::Host } else { Memory::Gpu };
+            let memory = if ["cuda", "rocm", "openacc", "sycl", "ccl"].iter().any(|sign| library.contains(sign)) {
+                Memory::Gpu
+            } else {
+                Memory::Host
+            };
             let backend = if title[2].starts_with("Non-blocking") { format!("{library}-nonblocking") } else { library };
             let tool = format!("OSU Micro-Benchmarks {}", title.get(3).map_or("", |version| version.as_str()))
                 .trim_end()
                 .into();
             self.0 = Some(Test {
                 tool,
+                name: title[2].chars().take(80).collect(),
                 collective,
                 backend,
                 memory,
@@ -160,7 +167,7 @@ impl Test {
             backend,
             memory: self.memory,
             timing: Timing::Isolated,
-            remark: REMARK.into(),
+            remark: format!("{REMARK} ({})", self.name),
             entries,
         })
     }

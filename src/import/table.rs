@@ -204,7 +204,7 @@ impl Ledger {
             )
         });
         let unusable = format!(
-            "{} could not be used: cut short, timed out or mixed with other output.",
+            "{} could not be used, wholly or in part: cut short, timed out or mixed with other output.",
             counted(self.unusable_rows, "row")
         );
         let rows = (self.unusable_rows > 0).then_some((unusable, "Those sizes are left out. Send debug output to a file of its own (NCCL_DEBUG_FILE), or raise the tool's limits."));
@@ -239,8 +239,13 @@ impl Ledger {
             self.wrong_results().into_iter().chain(self.incomplete()).chain(self.mixed_versions()).collect();
         let job = Arc::new(Job { software: vec![self.software], ..self.job.unwrap_or_default() });
         let tool = joined(&self.tools, ", ");
-        let mut profile =
-            Profile { tool, job, ending: Some(Ending::Completed), activity: Activity::Idle, ..self.profile };
+        let mut profile = Profile {
+            tool,
+            job,
+            ending: self.profile.ending.or(Some(Ending::Completed)),
+            activity: Activity::Idle,
+            ..self.profile
+        };
         profile.findings.extend(found);
         Ok(profile)
     }

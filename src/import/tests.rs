@@ -145,6 +145,15 @@ fn a_log_cut_anywhere_never_gives_another_time() {
 }
 
 #[test]
+fn variants_of_a_collective_stay_apart_and_a_command_line_beats_a_hint() {
+    let both = plain(&format!("{IMB}{}", IMB.replace("Iallgather", "Iallgatherv")));
+    assert_ne!(both.cases[1].remark, both.cases[3].remark);
+    let log = NEW.replace("# Collective test starting: all_gather_perf", "$ ./alltoall_perf");
+    let hinted = import(&log, Hints { collective: Some(Collective::AllGather), ..Hints::default() }).unwrap();
+    assert!(digest(&hinted)[0].starts_with("all-to-all"));
+}
+
+#[test]
 fn limits_are_named() {
     let message = |log: &str| import(log, Hints::default()).unwrap_err().to_string();
     assert!(message(&"x".repeat(5 << 20)).contains("line 1 is longer than the limit of 4 MiB"));

@@ -5,6 +5,8 @@ use super::profile::headline_cells;
 use crate::analysis::{Comparison, Duel, Outcome, Scale};
 use crate::text::{abridged, joined};
 
+const LAUNCH_NOTE: &str = "Note: times by size are geometric means over launches; peak and latency are as in each side's report, or its last repeat.";
+
 pub fn answer(comparison: &Comparison, gate: Option<f64>) -> Vec<Block> {
     let sentence = |duel: &Duel| {
         if comparison.duels.len() > 1 {
@@ -48,7 +50,7 @@ fn gate_verdict(comparison: &Comparison, percent: f64) -> String {
     let slower = |(duel, outcome): (&Duel, &Outcome)| {
         format!(
             "{} at {} (+{:.0}%)",
-            duel.base.example().workload,
+            duel.name(&comparison.duels),
             outcome.bytes,
             100.0 * (outcome.slowdown().unwrap_or(1.0) - 1.0)
         )
@@ -97,5 +99,8 @@ fn details(duel: &Duel) -> Vec<Block> {
     };
     let sizes =
         Table::block(&["size", "base", "candidate", "ratio", "interval", "verdict"], 0, duel.outcomes.iter().map(row));
-    [sides, crossing, sizes].into_iter().flatten().collect()
+    [sides, crossing, sizes, duel.rests_on_launches().then(|| Block::Paragraph(LAUNCH_NOTE.into()))]
+        .into_iter()
+        .flatten()
+        .collect()
 }

@@ -25,7 +25,12 @@ fn type_name(dtype: Option<DataType>) -> &'static str {
 }
 
 pub fn write(study: &Study, out: &mut dyn Write) -> io::Result<()> {
-    let mut tables = 0;
+    let has_table = |case: &Case| {
+        case.time_ns.is_some() && case.workload.collective().and_then(Collective::nccl_tests_program).is_some()
+    };
+    if !study.sources.iter().flat_map(|source| &source.profile.cases).any(|case| has_table(case)) {
+        return Err(io::Error::other("there is no timed collective that nccl-tests has a table for"));
+    }
     for source in &study.sources {
         let mut runs: BTreeMap<_, Vec<&Case>> = BTreeMap::new();
         for case in source.profile.cases.iter().filter(|case| case.time_ns.is_some()) {
@@ -37,18 +42,12 @@ pub fn write(study: &Study, out: &mut dyn Write) -> io::Result<()> {
                 .collective()
                 .and_then(|collective| Some((collective, collective.nccl_tests_program()?)))
             {
-                Some((collective, program)) => {
-                    tables += table(&source.profile, collective, program, cases, out).map(|()| 1)?
-                }
+                Some((collective, program)) => table(&source.profile, collective, program, cases, out)?,
                 None => writeln!(out, "# {} is left out: nccl-tests has no such table", cases[0].workload)?,
             }
         }
     }
-    if tables == 0 {
-        Err(io::Error::other("there is no timed collective that nccl-tests has a table for"))
-    } else {
-        Ok(())
-    }
+    Ok(())
 }
 
 fn half(case: Option<&Case>) -> String {

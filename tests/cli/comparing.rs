@@ -82,6 +82,14 @@ fn logs_say_what_is_unfair_what_is_unknown_and_how_they_scale() {
     );
     sandbox.run("collscope compare nccl.log osu.txt --ranks 4 --fail-over 10").exits(1);
 
+    let first_row = &log[..log.find("    16000000").unwrap()];
+    for (ending, verdict) in
+        [("lab: Test NCCL failure\n", "the candidate died or hung"), ("", "lacks results that the base has")]
+    {
+        sandbox.write("cut.log", format!("{first_row}{ending}"));
+        assert_contains(&sandbox.run("collscope compare nccl.log cut.log --fail-over 10").exits(1).stdout, verdict);
+    }
+
     sandbox.write("small.txt", osu("8 1.00\n"));
     let refusal = sandbox.run("collscope compare small.txt nccl.log --ranks 4").exits(2).stderr;
     assert_contains(&refusal, "small.txt has all-reduce on mpi (8 B)");

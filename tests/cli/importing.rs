@@ -26,7 +26,7 @@ const DISGUISES: [Disguise; 12] = [
     }),
     ("syslog", |log| each_line(log, |_, line| format!("Jan  2 03:04:05 node7 job[123]: {line}"))),
     ("seconds since 1970", |log| each_line(log, |index, line| format!("17000000{:02}.25 {line}", index % 60))),
-    ("pdsh", |log| each_line(log, |_, line| format!("node7: {line}"))),
+    ("pdsh", |log| each_line(log, |_, line| format!("gpu_perf7: {line}"))),
     ("colour", |log| each_line(log, |_, line| format!("\x1b[1;32m{line}\x1b[0m"))),
     ("tabs and no-break spaces", |log| log.replace("    ", "\t").replace("  ", "\u{a0} ")),
     ("other output", |log| {

@@ -192,6 +192,10 @@ impl Duel {
         base.series.source == candidate.series.source && !base.example().rounds.kept().is_empty()
     }
 
+    pub fn rests_on_launches(&self) -> bool {
+        self.outcomes.iter().any(|outcome| outcome.evidence == Evidence::Launches)
+    }
+
     pub fn cautions(&self) -> Vec<String> {
         let (base, candidate) = (self.base.example(), self.candidate.example());
         let mut cautions = Vec::new();

@@ -6,6 +6,8 @@ mod pairing;
 mod scaling;
 mod sentence;
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 pub use context::differences;
@@ -14,7 +16,7 @@ pub use pairing::Sweep;
 pub use scaling::{Scale, scaling};
 
 use super::Study;
-use crate::model::{Ending, Profile};
+use crate::model::{Ending, Kind, Profile};
 use crate::text::{abridged, printable};
 
 pub struct Comparison {
@@ -56,19 +58,28 @@ impl Comparison {
             let between: Vec<&str> =
                 study.sources[1..study.sources.len() - 1].iter().map(|source| source.name.as_str()).collect();
             cautions.push(printable(&format!(
-                "The first file is compared with the last; {} only add to the scaling view.",
+                "The first file is compared with the last; {} is used only for the scaling view.",
                 abridged(&between)
             )));
         }
         for (side, source) in [("base", base), ("candidate", candidate)] {
             cautions.extend(breakage(&source.profile).map(|reason| format!("The {side} {reason}.")));
         }
+        let missing = if study.sources.len() > 1 { only_in_base(study, &duels) } else { Vec::new() };
+        cautions.extend(
+            (!missing.is_empty())
+                .then(|| printable(&format!("Not compared, because only the base has them: {}.", abridged(&missing)))),
+        );
+        let is_cut_short = candidate.profile.ending != Some(Ending::Completed)
+            || candidate.profile.findings.iter().any(|finding| finding.kind == Kind::Incomplete);
+        let lost_results =
+            (is_cut_short && !missing.is_empty()).then_some("is incomplete, and lacks results that the base has");
         Ok(Self {
             duels,
             differences: differences(&base.profile, &candidate.profile),
             cautions,
             scaling,
-            breakage: breakage(&candidate.profile),
+            breakage: breakage(&candidate.profile).or(lost_results),
         })
     }
 
@@ -83,8 +94,20 @@ impl Comparison {
     }
 }
 
+/// Each workload's sizes that the base measured and no duel covers.
+fn only_in_base(study: &Study, duels: &[Duel]) -> Vec<String> {
+    let compared: BTreeSet<_> = duels
+        .iter()
+        .flat_map(|duel| duel.outcomes.iter().map(|outcome| (duel.base.example().workload, outcome.bytes)))
+        .collect();
+    let sweeps = pairing::sweeps(study, 0);
+    let measured: BTreeSet<_> =
+        sweeps.iter().flat_map(|sweep| sweep.cases.keys().map(|&size| (sweep.example().workload, size))).collect();
+    measured.difference(&compared).map(|(workload, size)| format!("{workload} at {size}")).collect()
+}
+
 fn breakage(profile: &Profile) -> Option<&'static str> {
-    if profile.findings.iter().any(|finding| finding.kind == crate::model::Kind::WrongResults) {
+    if profile.findings.iter().any(|finding| finding.kind == Kind::WrongResults) {
         return Some("gave wrong results");
     }
     matches!(profile.ending, Some(Ending::RankDied | Ending::Hang)).then_some("died or hung before it finished")

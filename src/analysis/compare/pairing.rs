@@ -52,7 +52,10 @@ impl Sweep {
 
     /// How alike two sweeps are in type, reduction, root, placement, timing and rank count.
     fn likeness(&self, other: &Self) -> usize {
-        traits(self.example()).iter().zip(traits(other.example())).filter(|(own, theirs)| *own == theirs).count()
+        let shared =
+            traits(self.example()).iter().zip(traits(other.example())).filter(|(own, theirs)| *own == theirs).count();
+        // The remark tells a tool's variants apart, such as Allgather and Allgatherv, and only breaks ties.
+        2 * shared + usize::from(self.example().remark == other.example().remark)
     }
 }
 

@@ -67,7 +67,7 @@ pub enum Subcommand {
 
 #[derive(Args)]
 pub struct Inputs {
-    /// Profiles or logs; - is stdin
+    /// The files to read; - is stdin
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// The collective, for a log that does not say

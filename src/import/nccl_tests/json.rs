@@ -130,6 +130,7 @@ pub fn read(json: &[u8], ledger: &mut Ledger) -> Outcome {
                 op,
                 root,
                 halves,
+                is_whole: true,
             });
         }
     }

@@ -49,9 +49,7 @@ impl Reader {
 
     pub fn feed(&mut self, line: Line, ledger: &mut Ledger) -> Outcome {
         let text = line.text;
-        if self.note_preamble(text, ledger) {
-            return Ok(());
-        }
+        self.note_preamble(text, ledger);
         if is_title(text) {
             return self.begin(text, ledger);
         }
@@ -94,26 +92,24 @@ impl Reader {
         Ok(())
     }
 
-    /// Returns whether the line was only that.
-    fn note_preamble(&mut self, text: &str, ledger: &mut Ledger) -> bool {
+    /// What lines outside a run say about the next one. Any of it may be a prefix, so the line is read on.
+    fn note_preamble(&mut self, text: &str, ledger: &mut Ledger) {
+        if text.contains("_perf") && !text.contains("# Collective test") {
+            self.next
+                .mentioned
+                .extend(PROGRAM.find_iter(text).filter_map(|program| identify::by_program(program.as_str())));
+        }
         if let Some((_, program)) = text.split_once(STARTING) {
             self.next.program = Some(program.trim().chars().take(80).collect());
         } else if let Some((_, origin)) = text.split_once("# collscope ") {
             self.next.read_origin(origin);
-        } else if text.contains("_perf") && !text.contains("# Collective test") {
-            self.next
-                .mentioned
-                .extend(PROGRAM.find_iter(text).filter_map(|program| identify::by_program(program.as_str())));
         } else if text.contains("rccl-tests") || text.contains("RCCL version") {
             self.next.is_rccl = true;
             self.run.iter_mut().for_each(|run| run.is_rccl = true);
         } else if let Some((_, rest)) = text.split_once("nccl-library=") {
             ledger.software.nccl =
                 rest.split_whitespace().next().and_then(|code| code.parse().ok()).map(crate::model::nccl_version);
-        } else {
-            return false;
         }
-        true
     }
 
     /// Processes that each think they are alone print their banners over one another.
@@ -159,7 +155,7 @@ impl Reader {
         } else if let Some(partial) = &mut self.partial {
             partial.resume(&header, line.text);
         }
-        if self.partial.as_ref().is_some_and(|partial| partial.is_complete(&header)) {
+        if self.partial.as_ref().is_some_and(Partial::is_complete) {
             self.flush_partial(ledger);
         }
         ledger.check_room(self.run.as_ref().map_or(0, |run| 2 * run.rows.len()))

@@ -45,6 +45,8 @@ pub struct Row {
     pub op: String,
     pub root: Option<Rank>,
     pub halves: Vec<(Placement, Half)>,
+    /// Whether every half that the header promises was there.
+    pub is_whole: bool,
 }
 
 #[derive(Clone)]
@@ -137,6 +139,7 @@ impl Partial {
             op: op.into(),
             root,
             halves: Vec::new(),
+            is_whole: false,
         };
         let mut partial = Self { row, halves_seen: 0 };
         partial.take(header, rest, false);
@@ -152,16 +155,19 @@ impl Partial {
         let cells: Vec<&str> = words.take_while(|word| is_cell(word)).collect();
         for (cells, &placement) in cells.chunks_exact(header.half.len()).zip(&header.placements[self.halves_seen..]) {
             let half = header.read_half(self.row.bytes, cells);
-            if must_fit && !half.as_ref().is_some_and(|half| half.fits(self.row.bytes)) {
+            // A bandwidth is printed with decimals until it no longer fits its column.
+            let looks_printed = cells[1].contains('.') || cells[1].len() >= 5;
+            if must_fit && !(looks_printed && half.as_ref().is_some_and(|half| half.fits(self.row.bytes))) {
                 return;
             }
             self.row.halves.extend(half.map(|half| (placement, half)));
             self.halves_seen += 1;
+            self.row.is_whole = self.halves_seen == header.placements.len();
         }
     }
 
-    pub fn is_complete(&self, header: &Header) -> bool {
-        self.halves_seen == header.placements.len()
+    pub fn is_complete(&self) -> bool {
+        self.row.is_whole
     }
 
     pub fn into_row(self) -> Option<Row> {

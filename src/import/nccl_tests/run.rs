@@ -7,7 +7,7 @@ use super::rows::{Header, Row};
 use crate::collective::Collective;
 use crate::import::table::{Entry, Ledger, Table};
 use crate::import::{ImportError, Outcome};
-use crate::model::{Finding, Gpu, Host, Job, Kind, Memory, Pci, RankInfo, Severity, Timing};
+use crate::model::{Ending, Finding, Gpu, Host, Job, Kind, Memory, Pci, RankInfo, Severity, Timing};
 use crate::text::{counted, joined, printable};
 use crate::units::Rank;
 
@@ -36,6 +36,7 @@ pub struct Run {
     pub banners: usize,
     pub footers: usize,
     validates: bool,
+    uses_graphs: bool,
     pub devices: Vec<Device>,
     /// Where the devices are not one to a rank.
     pub ranks: Option<usize>,
@@ -58,6 +59,7 @@ impl Device {
 impl Run {
     pub fn see_banner(&mut self, banner: &str) {
         self.banners += 1;
+        self.uses_graphs = banner.split_once("graph: ").is_some_and(|(_, count)| !count.starts_with('0'));
         self.validates = !banner.contains("validation: 0");
     }
 
@@ -137,7 +139,7 @@ impl Run {
         let mentioned: Vec<Collective> =
             fitting.iter().copied().filter(|collective| self.mentioned.contains(collective)).collect();
         let collective = match (&fitting[..], &mentioned[..], named.or(hint)) {
-            (&[only], ..) | (_, &[only], None) => only,
+            (&[only], ..) | (_, &[only], _) => only,
             // With both settled by the user or the log, the times stand whatever the other columns say.
             ([], _, Some(told)) if ledger.hints.ranks.is_some() => told,
             ([], ..) => {
@@ -195,6 +197,7 @@ impl Run {
             let (dtype, op) = (row.dtype.parse().ok(), row.op.parse().ok().filter(|_| collective.rules().reduces));
             for (placement, half) in &row.halves {
                 let asides = [
+                    self.uses_graphs.then(|| "the calls ran in a CUDA graph".into()),
                     dtype.is_none().then(|| format!("the type is {}", row.dtype)),
                     (op.is_none() && collective.rules().reduces)
                         .then(|| format!("the reduction is {}", printable(&row.op))),
@@ -230,6 +233,13 @@ impl Run {
         if self.is_right == Some(false) {
             ledger.fail("its footer counts values out of bounds.");
         }
+        if let Some(failure) = &self.failure {
+            ledger.profile.ending = Some(if failure.contains("timeout") { Ending::Hang } else { Ending::RankDied });
+        }
+        // Some builds never print the second half; a row lacks it only if others have it.
+        if self.rows.iter().any(|row| row.is_whole) {
+            ledger.unusable_rows += self.rows.iter().filter(|row| !row.is_whole).count();
+        }
         if self.rows.is_empty() {
             ledger.stumble(&format!("{name} of {tool} ends before its first row{cause}"));
             return Ok(());
@@ -253,8 +263,14 @@ impl Run {
                 hosts: hosts.into_iter().collect(),
                 ..Finding::new(Kind::SingletonRanks, Severity::Error, message, advice)
             });
-        } else if ledger.job.is_none() && self.devices.iter().map(|device| device.rank).eq(0..ranks) {
-            ledger.job = Some(self.job());
+        } else if self.devices.iter().map(|device| device.rank).eq(0..ranks) {
+            let job = self.job();
+            if *ledger.job.get_or_insert_with(|| job.clone()) != job {
+                ledger.skip(
+                    "the hosts and GPUs of later runs",
+                    "they differ from the first run's, which are the ones shown",
+                );
+            }
         }
         let usual = (if self.is_rccl { "rccl" } else { "nccl" }.into(), Memory::Gpu);
         let remark =
