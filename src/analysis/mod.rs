@@ -20,7 +20,7 @@ pub use link_map::{Cell, LinkMap, Speed};
 pub use standings::{Standings, Yardstick};
 pub use status::Status;
 
-use crate::model::{Finding, Memory, Profile};
+use crate::model::{Backend, Finding, Memory, Profile};
 use crate::units::Nanos;
 
 #[derive(Clone)]
@@ -69,7 +69,9 @@ impl Study {
     /// What the series' busbw can be held against.
     pub fn ceiling(&self, series: &Series) -> Option<&Ceiling> {
         let case = series.largest();
-        self.ceilings.get(&case.memory).filter(|_| series.source == 0 && case.busbw_at(Nanos(1)).is_some())
+        // host-transfer goes through host memory, whatever joins the GPUs.
+        let memory = if case.backend == Backend::HostTransfer.to_string() { Memory::Host } else { case.memory };
+        self.ceilings.get(&memory).filter(|_| series.source == 0 && case.busbw_at(Nanos(1)).is_some())
     }
 
     pub fn subject(&self) -> &Profile {

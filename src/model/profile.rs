@@ -18,6 +18,7 @@ pub const FORMAT_VERSION: u32 = 1;
 const LOG_LINES_KEPT: usize = 2000;
 const LOG_LINE_CHARS: usize = 500;
 const MOST_TRANSPORTS: usize = 200_000;
+const RANKS_SAMPLED_IN_EVERY_CASE: usize = 1024;
 const HELD_ROUNDS_KEPT: usize = 600;
 
 /// A collscope profile. Bytes and nanoseconds are integers, and a missing reading is null.
@@ -227,6 +228,11 @@ impl Profile {
 
     fn record_batch(&mut self, id: CaseId, mut batch: Batch) {
         batch.at = self.on_timeline(batch.at);
+        // In a large job only some cases keep a whole sample. An odd stride takes from alternating backends alike.
+        batch
+            .per_rank
+            .last_sample
+            .take_if(|sample| !id.is_multiple_of(sample.late_ns.len().div_ceil(RANKS_SAMPLED_IN_EVERY_CASE) | 1));
         batch.per_rank.last_sample.iter_mut().for_each(|sample| sample.at_ns.0 += self.launch_start.0);
         self.elapsed_ns = self.elapsed_ns.max(Nanos(batch.at.0 + batch.span.0));
         let launch = self.launches.saturating_sub(1);

@@ -113,3 +113,34 @@ impl Drop for Screen {
         give_back();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    const IN_A_PTY: &str = "COLLSCOPE_TEST_IN_A_PTY";
+
+    /// Runs itself again in a pseudo-terminal, and there takes the screen and panics.
+    #[test]
+    fn a_panic_gives_the_terminal_back_before_it_is_reported() {
+        if std::env::var_os(IN_A_PTY).is_some() {
+            let _screen = Screen::open(true).unwrap();
+            panic!("planted");
+        }
+        let pty = portable_pty::native_pty_system().openpty(portable_pty::PtySize::default()).unwrap();
+        let modes = format!("{:?}", pty.master.get_termios());
+        let mut command = portable_pty::CommandBuilder::new(std::env::current_exe().unwrap());
+        command.args(["a_panic_gives_the_terminal_back", "--nocapture"]);
+        command.env(IN_A_PTY, "1");
+        let mut child = pty.slave.spawn_command(command).unwrap();
+        drop(pty.slave);
+        let mut shown = String::new();
+        pty.master.try_clone_reader().unwrap().read_to_string(&mut shown).unwrap();
+        child.wait().unwrap();
+        let positions = ["\x1b[?1049h", "\x1b[?1049l", "planted"].map(|part| shown.find(part).unwrap());
+        assert!(positions.is_sorted(), "{shown}");
+        assert_eq!(format!("{:?}", pty.master.get_termios()), modes);
+    }
+}

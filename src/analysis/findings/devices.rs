@@ -15,9 +15,17 @@ fn degraded(message: String, advice: &str) -> Finding {
     Finding::new(Kind::LinkDegraded, Severity::Warning, message, advice)
 }
 
-fn on_gpu(finding: Finding, job: &Job, gpu: usize) -> Finding {
-    let ranks = (0..job.ranks.len()).filter(|&rank| job.ranks[rank].gpu == Some(gpu)).collect();
-    Finding { ranks, hosts: vec![job.hosts[job.gpus[gpu].host].name.clone()], ..finding }
+/// Returns a function that names a GPU's host and ranks in a finding.
+fn gpu_locator(job: &Job) -> impl Fn(Finding, usize) -> Finding {
+    let mut users = vec![Vec::new(); job.gpus.len()];
+    for (rank, info) in job.ranks.iter().enumerate() {
+        info.gpu.into_iter().for_each(|gpu| users[gpu].push(rank));
+    }
+    move |finding, gpu| Finding {
+        ranks: users[gpu].clone(),
+        hosts: vec![job.hosts[job.gpus[gpu].host].name.clone()],
+        ..finding
+    }
 }
 
 fn narrow(name: &str, width: Option<u32>, pci: &Pci) -> Option<Finding> {
@@ -27,17 +35,17 @@ fn narrow(name: &str, width: Option<u32>, pci: &Pci) -> Option<Finding> {
 
 /// Power saving lowers an idle GPU's link, so only readings under load count.
 pub fn degraded_gpus(profile: &Profile) -> Vec<Finding> {
-    let job = &profile.job;
+    let (job, on_gpu) = (&profile.job, gpu_locator(&profile.job));
     let loaded = || job.gpus.iter().zip(&profile.telemetry.gpus).enumerate();
     let too_narrow = loaded().filter_map(|(index, (gpu, seen))| {
-        Some(on_gpu(narrow(&job.gpu_name(index), seen.pcie_width, &gpu.pci)?, job, index))
+        Some(on_gpu(narrow(&job.gpu_name(index), seen.pcie_width, &gpu.pci)?, index))
     });
     let too_slow = loaded().filter_map(|(index, (gpu, seen))| {
         let (generation, max) =
             seen.pcie_generation.zip(gpu.pci.max_generation).filter(|(generation, max)| generation < max)?;
         let message =
             format!("{} stayed at PCIe generation {generation} under load, and can do {max}.", job.gpu_name(index));
-        Some(on_gpu(degraded(message, RESEAT), job, index))
+        Some(on_gpu(degraded(message, RESEAT), index))
     });
     let mut most_links: HashMap<&str, usize> = HashMap::new();
     for gpu in &job.gpus {
@@ -49,7 +57,7 @@ pub fn degraded_gpus(profile: &Profile) -> Vec<Finding> {
         let is_switched = job.gpus[job.gpus_of(gpu.host)].iter().any(|neighbour| neighbour.switch_links() > 0);
         let message = || format!("{} has {} up, where others of its kind have {most}.", job.gpu_name(index), counted(up, "NVLink"));
         let advice = "Check nvidia-smi nvlink --status, the fabric manager's log and dmesg for Xid errors. A GPU reset often brings a link back.";
-        (up < most && (up > 0 || is_switched)).then(|| on_gpu(degraded(message(), advice), job, index))
+        (up < most && (up > 0 || is_switched)).then(|| on_gpu(degraded(message(), advice), index))
     });
     [merged(too_narrow, "GPU"), merged(too_slow, "GPU"), merged(missing_links, "GPU")].into_iter().flatten().collect()
 }
@@ -100,7 +108,7 @@ pub fn degraded_ports(profile: &Profile) -> Vec<Finding> {
 }
 
 pub fn throttled(profile: &Profile) -> Vec<Finding> {
-    let job = &profile.job;
+    let (job, on_gpu) = (&profile.job, gpu_locator(&profile.job));
     let gpus = profile.telemetry.gpus.iter().enumerate().take(job.gpus.len());
     let slowed = gpus.filter(|(_, seen)| seen.throttled_looks > 0 && seen.throttled_looks as f64 >= THROTTLED_SHARE * seen.looks as f64).map(|(gpu, seen)| {
         let clock = seen.throttled_clock_mhz.map(|clock| format!(", down to {clock} MHz")).unwrap_or_default();
@@ -108,7 +116,7 @@ pub fn throttled(profile: &Profile) -> Vec<Finding> {
         let reasons = joined(throttle_names(seen.clock_event_reasons), ", ");
         let message = format!("{} was throttled ({reasons}) in {} of {}{clock}{case}.", job.gpu_name(gpu), seen.throttled_looks, counted(seen.looks as usize, "reading"));
         let advice = "For heat, check fans, airflow and the heat sink. For power, compare its limit with the others' and check the supplies.";
-        on_gpu(Finding::new(Kind::Throttled, Severity::Warning, message, advice), job, gpu)
+        on_gpu(Finding::new(Kind::Throttled, Severity::Warning, message, advice), gpu)
     });
     merged(slowed, "GPU").into_iter().collect()
 }
