@@ -57,7 +57,8 @@ impl Reader {
             self.prints_scattered_total = Some(year < 2019 || ["2019", "2019.0"].contains(&version));
             self.version = Some(version.chars().take(40).collect());
         } else if let Some((_, name)) = text.split_once("MPI_Datatype for reductions") {
-            self.reduction_type = name.trim_matches([' ', ':', '\t']).trim_start_matches("MPI_").parse().ok();
+            self.reduction_type =
+                name.trim_matches(|c: char| c == ':' || c.is_whitespace()).trim_start_matches("MPI_").parse().ok();
         } else if let Some((_, name)) = text.split_once("# Benchmarking ") {
             let name = name.trim().to_owned();
             self.benchmark = collective(&name).map(|(collective, is_nonblocking)| Benchmark {

@@ -11,6 +11,7 @@ use super::{
     Activity, Batch, Case, CaseId, Check, Event, Finding, Job, Kind, LinkMatrix, Mismatch, Plan, Severity, Skipped,
     Transport,
 };
+use crate::stats::{Thinned, median};
 use crate::text::printable;
 use crate::units::{Nanos, Rank};
 
@@ -19,6 +20,7 @@ const LOG_LINES_KEPT: usize = 2000;
 const LOG_LINE_CHARS: usize = 500;
 const MOST_TRANSPORTS: usize = 200_000;
 const RANKS_SAMPLED_IN_EVERY_CASE: usize = 1024;
+const CLOCK_ERRORS_KEPT: usize = 64;
 const HELD_ROUNDS_KEPT: usize = 600;
 
 /// A collscope profile. Bytes and nanoseconds are integers, and a missing reading is null.
@@ -44,7 +46,7 @@ pub struct Profile {
     /// The latest plan.
     pub plan: Option<Plan>,
     pub job: Arc<Job>,
-    /// The largest error of the synchronised clocks behind `late_ns`.
+    /// The bound on the error of the clocks behind `late_ns`, as the median over their synchronisations.
     pub clock_error_ns: Option<Nanos>,
     /// Findings that cannot be derived from the rest; `collscope report` adds those that can.
     pub findings: Vec<Finding>,
@@ -63,6 +65,8 @@ pub struct Profile {
     /// Where the current launch's clock starts on the timeline.
     #[serde(skip)]
     pub launch_start: Nanos,
+    #[serde(skip)]
+    pub clock_errors: Thinned<Nanos>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -138,7 +142,11 @@ impl Profile {
                     self.current_case,
                 );
             }
-            Event::ClockError(error) => self.clock_error_ns = self.clock_error_ns.max(Some(error)),
+            // Lateness is a median over rounds, so one synchronisation on a busy machine must not blur all of it.
+            Event::ClockError(error) => {
+                self.clock_errors.push(error, CLOCK_ERRORS_KEPT);
+                self.clock_error_ns = median(self.clock_errors.kept().iter().copied());
+            }
             Event::Found(finding) if !self.findings.contains(&finding) => self.findings.push(finding),
             Event::Found(_) | Event::Refused(_) | Event::Left => {}
         }

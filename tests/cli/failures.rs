@@ -11,7 +11,11 @@ const ENDLESS: &str = "collscope run all-reduce --np 2 --backend mpi -e 1K --for
 #[track_caller]
 fn strikes(sandbox: &mut Sandbox, start: &str, fault: &str, code: i32, kind: &str, evidence: &str) {
     sandbox.plant(fault, Some(1)).set("FAULT_COUNT", 1024);
-    let outcome = sandbox.run(&format!("{start} {SWEEP}")).exits(code);
+    let outcome = sandbox.run(&format!("{start} {SWEEP}"));
+    // Hydra kills the other ranks once rank 0 has exited, and may report their status instead of its.
+    let may_be_hydras =
+        code == 4 && sandbox.mpi == Mpi::Mpich && start.starts_with("mpirun") && outcome.code == Some(9);
+    let outcome = outcome.exits(if may_be_hydras { 9 } else { code });
     let report = sandbox.report();
     let found = finding(&report, kind);
     assert_eq!(found["ranks"], json!([1]), "{found}");
