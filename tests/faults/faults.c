@@ -46,7 +46,8 @@ int MPI_Allreduce(const void *input, void *output, int count, MPI_Datatype type,
 int MPI_Barrier(MPI_Comm comm) {
     if (planted("no-barrier")) return MPI_SUCCESS;
     const int code = PMPI_Barrier(comm);
-    if (planted("late")) dawdle(0.002);
+    // Sleeps: where ranks share cores, spinning would make this one's neighbour late as well.
+    if (planted("late")) usleep(2000);
     return code;
 }
 
