@@ -9,7 +9,8 @@ use crate::units::Rank;
 
 pub fn oversubscribed(profile: &Profile) -> Vec<Finding> {
     let job = &profile.job;
-    let advice = "Ranks that take turns on a core measure the scheduler, not the library. Start fewer ranks or ask for more cores.";
+    let advice = "Ranks that take turns on a core measure the scheduler, not the library. Start fewer ranks or ask \
+                  for more cores.";
     let crowded = job.hosts.iter().zip(job.ranks_by_host()).filter_map(|(host, ranks)| {
         let cores = ranks.iter().flat_map(|&rank| &job.ranks[rank].cores).collect::<BTreeSet<_>>().len();
         let limit = match host.cpu_quota_cores {
@@ -41,8 +42,14 @@ pub fn bad_binding(profile: &Profile) -> Vec<Finding> {
         let (gpu, node) = info.gpu.and_then(|gpu| Some((gpu, job.gpus[gpu].pci.numa_node?)))?;
         let has_cores = job.hosts[info.host].numa_nodes.iter().any(|known| known.id == node);
         (has_cores && !info.numa_nodes.is_empty() && !info.numa_nodes.contains(&node)).then(|| {
-            let message = format!("Rank {rank} is bound to {}, but its {} is on NUMA node {node}.", numbered("NUMA node", &info.numa_nodes), job.gpu_name(gpu));
-            warn(&[rank], message, "Bind each rank near its GPU: mpirun --map-by ppr:N:numa, or srun --gpu-bind=closest; or try --bind-to none.")
+            let message = format!(
+                "Rank {rank} is bound to {}, but its {} is on NUMA node {node}.",
+                numbered("NUMA node", &info.numa_nodes),
+                job.gpu_name(gpu)
+            );
+            let advice = "Bind each rank near its GPU: mpirun --map-by ppr:N:numa, or srun --distribution=block:block; \
+                          or try --bind-to none.";
+            warn(&[rank], message, advice)
         })
     });
     [merged(piled_up, "core"), merged(far_from_gpu, "rank")].into_iter().flatten().collect()
@@ -50,8 +57,8 @@ pub fn bad_binding(profile: &Profile) -> Vec<Finding> {
 
 pub fn shared_gpus(profile: &Profile) -> Vec<Finding> {
     let job = &profile.job;
-    let advice =
-        "Ranks on one GPU take turns on it and on its link. Start one rank per GPU, and check CUDA_VISIBLE_DEVICES.";
+    let advice = "Ranks on one GPU take turns on it and on its link. Start one rank per GPU, and let each see all of its \
+         host's GPUs: check CUDA_VISIBLE_DEVICES and srun's --gpu-bind.";
     let shared = job.gpu_sharers().into_iter().map(|ranks| {
         let gpu = job.ranks[ranks[0]].gpu.map_or("one GPU".into(), |gpu| job.gpu_name(gpu));
         Finding::new(

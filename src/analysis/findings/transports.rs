@@ -1,6 +1,6 @@
 //! NCCL taking a slower way than the hardware offers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::merged;
 use crate::model::{Finding, Kind, Profile, Route, Severity, Transport};
@@ -13,7 +13,11 @@ fn hosts_where(profile: &Profile, test: impl Fn(&Transport) -> bool) -> Vec<Stri
         .filter(|transport| test(transport))
         .map(|transport| transport.host.as_str())
         .collect();
-    hosts.into_iter().map(String::from).collect()
+    // NCCL cuts a host's name at the first dot.
+    let full_names: HashMap<&str, &str> =
+        profile.job.hosts.iter().filter_map(|host| Some((host.name.split('.').next()?, host.name.as_str()))).collect();
+    let full = |name: &str| full_names.get(name).copied().unwrap_or(name).to_owned();
+    hosts.into_iter().map(full).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// On one host NCCL loads a network too, and never uses it.
@@ -27,14 +31,16 @@ pub fn socket_fallback(profile: &Profile) -> Vec<Finding> {
         return Vec::new();
     }
     let message = format!("NCCL crosses hosts over TCP sockets on {}.", abridged(&hosts));
-    let advice = "If these hosts have RDMA, check ibv_devinfo inside the job, NCCL_IB_DISABLE, NCCL_IB_HCA and NCCL_NET, and that any network plugin loads.";
+    let advice = "If these hosts have RDMA, check ibv_devinfo inside the job, NCCL_IB_DISABLE, NCCL_IB_HCA and \
+                  NCCL_NET, and that any network plugin loads.";
     vec![Finding { hosts, ..Finding::new(Kind::SocketFallback, Severity::Warning, message, advice) }]
 }
 
 pub fn no_gdr(profile: &Profile) -> Vec<Finding> {
     let is_rdma = |transport: &Transport| transport.via.starts_with("NET/") && !transport.is_socket();
     let with = hosts_where(profile, |transport| is_rdma(transport) && transport.via.contains("/GDRDMA"));
-    let hosts = hosts_where(profile, |transport| is_rdma(transport) && with.binary_search(&transport.host).is_err());
+    let mut hosts = hosts_where(profile, is_rdma);
+    hosts.retain(|host| with.binary_search(host).is_err());
     if hosts.is_empty() {
         return Vec::new();
     }
@@ -48,7 +54,8 @@ pub fn no_gdr(profile: &Profile) -> Vec<Finding> {
         "NCCL's network channels go through host memory, without GPUDirect RDMA, on {}{contrast}.",
         abridged(&hosts)
     );
-    let advice = "Check that nvidia-peermem is loaded or DMA-BUF works there, and that NCCL_NET_GDR_LEVEL allows the distance between GPU and NIC.";
+    let advice = "Check that nvidia-peermem is loaded or DMA-BUF works there, and that NCCL_NET_GDR_LEVEL allows the \
+                  distance between GPU and NIC.";
     vec![Finding { hosts, ..Finding::new(Kind::NoGdr, severity, message, advice) }]
 }
 
@@ -58,9 +65,30 @@ pub fn p2p_unused(profile: &Profile) -> Vec<Finding> {
         let (from, to) = transport.ranks?;
         let gpu = |rank: usize| Some(&job.gpus[job.ranks.get(rank)?.gpu?]);
         let Route::NvLink(links) = gpu(from)?.route_to(gpu(to)?) else { return None };
-        let message = format!("NCCL goes through host memory from rank {from} to {}, although {} join their GPUs.", job.locate(&[to]), counted(links, "NVLink"));
-        let advice = "Check NCCL_P2P_DISABLE and NCCL_P2P_LEVEL, and that each rank can see the other's GPU: a scheduler that hides GPUs also hides the way to them.";
+        let message = format!(
+            "NCCL goes through host memory from rank {from} to {}, although {} join their GPUs.",
+            job.locate(&[to]),
+            counted(links, "NVLink")
+        );
+        let advice = "Check NCCL_P2P_DISABLE and NCCL_P2P_LEVEL, and that each rank can see the other's GPU: a \
+                      scheduler that hides GPUs also hides the way to them.";
         Some(Finding::new(Kind::P2pUnused, Severity::Warning, message, advice).on(job, &[from, to]))
     });
     merged(detours, "pair").into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Host, Job};
+
+    #[test]
+    fn nccls_short_host_names_become_the_jobs_own() {
+        let hosts = ["n1.lab", "n2.lab"].map(|name| Host { name: name.into(), ..Host::default() }).into();
+        let mut profile = Profile { job: Job { hosts, ..Job::default() }.into(), ..Profile::default() };
+        for (host, via) in [("n1", "NET/IB/GDRDMA"), ("n1", "NET/IB"), ("n2", "NET/IB")] {
+            profile.add_transport(Transport { host: host.into(), via: via.into(), ranks: None });
+        }
+        assert_eq!(no_gdr(&profile)[0].hosts, ["n2.lab"]);
+    }
 }

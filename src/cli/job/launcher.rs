@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 
+use super::slurm;
 use crate::group;
 use crate::model::{Memory, Plan};
 use crate::probe::{Launched, System, allowed_cores};
@@ -68,6 +69,11 @@ fn family_of(mpirun: &Path) -> Option<Family> {
     Some(if version.contains("Open MPI") || version.contains("OpenRTE") { Family::OpenMpi } else { Family::Hydra })
 }
 
+fn has_own_binding() -> bool {
+    let settings = ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"];
+    settings.iter().any(|name| std::env::var_os(name).is_some())
+}
+
 fn wants_gpus(plan: &Plan) -> bool {
     plan.backends.is_empty() || plan.backends.iter().any(|backend| backend.memory() == Memory::Gpu)
 }
@@ -94,38 +100,27 @@ impl Launch {
             return Self::of(words);
         }
         if std::env::var_os("SLURM_JOB_ID").is_some() {
-            return Self::in_allocation(ranks, plan);
+            return Self::of(slurm::default_srun(ranks, wants_gpus(plan), |name| std::env::var(name).ok()));
         }
         let mpirun =
             own_mpirun().context("cannot launch (load the MPI's module, or name a launcher with --launcher)")?;
         let cores = System::local().physical_cores(&allowed_cores());
-        let ranks =
-            ranks.map(|ranks| ranks as usize).or_else(|| gpus_here(plan)).unwrap_or(cores.clamp(2, MOST_DEFAULT_RANKS));
+        let gpus = gpus_here(plan);
+        let ranks = ranks.map(|ranks| ranks as usize).or(gpus).unwrap_or(cores.clamp(2, MOST_DEFAULT_RANKS));
         let mut words = vec![mpirun.path.to_string_lossy().into_owned(), "-n".into(), ranks.to_string()];
         let flags: &[&str] = match mpirun.family {
             Family::OpenMpi if rustix::process::geteuid().is_root() => &["--oversubscribe", "--allow-run-as-root"],
             Family::OpenMpi => &["--oversubscribe"],
-            // Open MPI binds by itself. Unbound ranks wander between cores, and their times with them.
-            Family::Hydra if ranks <= cores => &["-bind-to", "core"],
             Family::Hydra => &[],
         };
-        words.extend(flags.iter().map(|&flag| flag.into()));
-        Self::of(words)
-    }
-
-    /// srun takes the allocation's own task count where it has one, and otherwise a task per GPU or per node.
-    fn in_allocation(ranks: Option<u32>, plan: &Plan) -> Result<Self> {
-        let variable = |name| std::env::var(name).ok();
-        let mut words = vec!["srun".to_owned()];
-        if let Some(ranks) = ranks {
-            words.extend([format!("--ntasks={ranks}"), "--overcommit".into()]);
-        } else if variable("SLURM_NTASKS").is_none() {
-            let per_node = variable("SLURM_GPUS_ON_NODE")
-                .or_else(|| Some(variable("SLURM_GPUS_PER_NODE")?.rsplit(':').next()?.into()));
-            words.extend(per_node.filter(|_| wants_gpus(plan)).map(|gpus| format!("--ntasks-per-node={gpus}")));
-        }
-        // Typed into a shell that is itself a step, srun would otherwise wait for that step's cores for ever.
-        words.extend(variable("SLURM_STEP_ID").map(|_| "--overlap".into()));
+        let binding: &[&str] = match mpirun.family {
+            // A launcher binds without regard to the GPUs, and so pins ranks to the wrong socket.
+            Family::OpenMpi if gpus.is_some() && !has_own_binding() => &["--bind-to", "none"],
+            // Open MPI binds by itself. Unbound ranks wander between cores, and their times with them.
+            Family::Hydra if gpus.is_none() && ranks <= cores => &["-bind-to", "core"],
+            _ => &[],
+        };
+        words.extend(flags.iter().chain(binding).map(|&flag| flag.into()));
         Self::of(words)
     }
 

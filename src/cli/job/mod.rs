@@ -7,6 +7,7 @@ mod launcher;
 mod mailbox;
 mod process;
 mod session;
+mod slurm;
 mod triage;
 
 pub use keeper::{be_rank, dismiss, keep};

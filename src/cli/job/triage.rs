@@ -179,6 +179,9 @@ fn during(profile: &Profile) -> String {
 
 fn died(profile: &Profile, ranks: &[Rank], what: &str, detail: &str) -> Finding {
     let advice = match profile.current() {
+        _ if detail.contains("NCCL returned") => {
+            "Read NCCL's warning in what the job printed. A CUDA error between GPUs of one host usually means that the scheduler hides them from each other: use srun --gpus-per-node, or add --gpu-bind=none. For a system or network error, check NCCL_SOCKET_IFNAME and NCCL_IB_HCA."
+        }
         Some(case) if case.memory == Memory::Gpu && case.backend.starts_with("mpi") => {
             "An MPI that claims CUDA support can still crash on device memory in some calls. Check that its transport (often UCX) was built with CUDA, or use --backend host-transfer."
         }
