@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::model::{Gpu, Host, Memory, NicKind, NvLink, Profile};
+use crate::model::{Backend, Gpu, Host, Job, Memory, Nic, NicKind, NvLink, Profile, Route};
 use crate::text::counted;
 use crate::units::{Bandwidth, Bytes, MIB};
 
@@ -22,15 +22,12 @@ impl Ceiling {
         let job = &profile.job;
         // One pair uses one port, and would understate a collective that uses several.
         let is_multi_rail = job.hosts.len() > 1 && job.hosts.iter().all(|host| ports(host).len() > 1);
-        // So does one pair of a mesh, which uses only the NVLinks between those two.
-        let is_mesh = job.hosts.len() == 1
-            && memory == Memory::Gpu
-            && job.ranks.len() > 2
-            && job.gpus.iter().any(|gpu| gpu.nvlinks_up() > gpu.switch_links());
-        let rated = || if job.hosts.len() > 1 { rated_network(profile) } else { rated_gpus(profile, memory) };
+        // So does one pair of GPUs, whose send gets only some of the NVLinks, or of NCCL's channels over them.
+        let has_nvlink = job.hosts.len() == 1 && used_gpus(job, memory).is_some_and(|gpus| are_joined(&gpus));
+        let rated = || if job.hosts.len() > 1 { rated_network(job, memory) } else { rated_gpus(job, memory) };
         if job.ranks.len() < 2 {
             None
-        } else if is_multi_rail || is_mesh {
+        } else if is_multi_rail || has_nvlink {
             rated().or_else(|| measured(profile, memory))
         } else {
             measured(profile, memory).or_else(rated)
@@ -39,10 +36,10 @@ impl Ceiling {
 }
 
 fn measured(profile: &Profile, memory: Memory) -> Option<Ceiling> {
-    let matrix = profile
-        .links
-        .iter()
-        .rfind(|matrix| matrix.settled && matrix.memory == memory && matrix.bytes >= SHORTEST_MESSAGE)?;
+    // host-transfer's links say nothing of what joins the GPUs.
+    let direct = profile.links.iter().filter(|matrix| matrix.backend != Backend::HostTransfer.to_string());
+    let matrix =
+        direct.rev().find(|matrix| matrix.settled && matrix.memory == memory && matrix.bytes >= SHORTEST_MESSAGE)?;
     let next: HashMap<_, _> = matrix.endpoints.iter().zip(matrix.endpoints.iter().cycle().skip(1)).collect();
     let slowest =
         matrix.links.iter().filter(|link| next.get(&link.from) == Some(&&link.to)).max_by_key(|link| link.time())?;
@@ -53,25 +50,26 @@ fn measured(profile: &Profile, memory: Memory) -> Option<Ceiling> {
     Some(Ceiling { rate: matrix.bandwidth(slowest.time()), basis })
 }
 
-/// The rates of the ports that a job would use: the RDMA ones, or else the fastest.
+/// The rates of the ports that a job would use: the fastest of the best kind, and only one where that is plain Ethernet.
 fn ports(host: &Host) -> Vec<Bandwidth> {
-    let up = |rdma: bool| {
-        host.nics
-            .iter()
-            .filter(move |nic| nic.is_up && (nic.kind != NicKind::Ethernet) == rdma)
-            .filter_map(crate::model::Nic::rate)
-    };
-    let rdma: Vec<Bandwidth> = up(true).collect();
-    if rdma.is_empty() { up(false).max_by(|a, b| a.0.total_cmp(&b.0)).into_iter().collect() } else { rdma }
+    let up = || host.nics.iter().filter(|nic| nic.is_up && nic.rate_megabits.is_some());
+    let merit = |nic: &Nic| (nic.kind == NicKind::InfiniBand, nic.kind == NicKind::Roce, nic.rate_megabits);
+    let Some(best) = up().max_by_key(|nic| merit(nic)) else { return Vec::new() };
+    let most = if best.kind == NicKind::Ethernet { 1 } else { usize::MAX };
+    up().filter(|nic| merit(nic) == merit(best)).filter_map(Nic::rate).take(most).collect()
 }
 
 fn lowest(ceilings: impl Iterator<Item = Option<Ceiling>>) -> Option<Ceiling> {
     ceilings.collect::<Option<Vec<_>>>()?.into_iter().min_by(|a, b| a.rate.0.total_cmp(&b.rate.0))
 }
 
-fn rated_network(profile: &Profile) -> Option<Ceiling> {
-    lowest(profile.job.hosts.iter().map(|host| {
-        let ports = Some(ports(host)).filter(|ports| !ports.is_empty())?;
+fn rated_network(job: &Job, memory: Memory) -> Option<Ceiling> {
+    lowest(job.hosts.iter().zip(job.ranks_by_host()).enumerate().map(|(index, (host, ranks))| {
+        let mut ports = Some(ports(host)).filter(|ports| !ports.is_empty())?;
+        // A GPU sends through the ports nearest to it, so those of idle GPUs stay idle.
+        if let (Memory::Gpu, gpus @ 1..) = (memory, job.gpus_of(index).len()) {
+            ports.truncate((ports.len() * ranks.len()).div_ceil(gpus).max(1));
+        }
         let basis = format!(
             "the rated speed of {} on {}, if all carry the job's traffic",
             counted(ports.len(), "port"),
@@ -81,20 +79,24 @@ fn rated_network(profile: &Profile) -> Option<Ceiling> {
     }))
 }
 
-fn rated_gpus(profile: &Profile, memory: Memory) -> Option<Ceiling> {
-    let job = &profile.job;
-    let gpus: Vec<&Gpu> = job
-        .ranks
-        .iter()
-        .map(|rank| Some(&job.gpus[rank.gpu.filter(|_| memory == Memory::Gpu)?]))
-        .collect::<Option<_>>()?;
-    let is_joined = |(a, b): (&&Gpu, &&Gpu)| matches!(a.route_to(b), crate::model::Route::NvLink(_));
-    let all_joined = gpus.iter().zip(gpus.iter().cycle().skip(1)).all(is_joined);
+fn used_gpus(job: &Job, memory: Memory) -> Option<Vec<&Gpu>> {
+    job.ranks.iter().map(|rank| Some(&job.gpus[rank.gpu.filter(|_| memory == Memory::Gpu)?])).collect()
+}
+
+/// Whether NVLink joins each GPU to the next.
+fn are_joined(gpus: &[&Gpu]) -> bool {
+    gpus.iter().zip(gpus.iter().cycle().skip(1)).all(|(a, b)| matches!(a.route_to(b), Route::NvLink(_)))
+}
+
+fn rated_gpus(job: &Job, memory: Memory) -> Option<Ceiling> {
+    let gpus = used_gpus(job, memory)?;
+    let all_joined = are_joined(&gpus);
+    let is_used = |address: &str| gpus.iter().any(|gpu| gpu.pci.address == address);
+    let reaches_the_job = |link: &&NvLink| matches!(link, NvLink::Direct(peer) if is_used(peer));
     lowest(gpus.iter().map(|gpu| {
         let (rate, link) = if all_joined {
-            let reaches_the_job = |link: &&NvLink| matches!(link, NvLink::Direct(peer) if gpus.iter().any(|other| other.pci.address == *peer));
-let links = gpu.switch_links() + gpu.nvlinks.iter().filter(reaches_the_job).count();
-(f64::from(gpu.nvlink_megabytes_per_second?) * links as f64 / 1000.0, counted(links, "NVLink"))
+            let links = gpu.switch_links() + gpu.nvlinks.iter().filter(reaches_the_job).count();
+            (f64::from(gpu.nvlink_megabytes_per_second?) * links as f64 / 1000.0, counted(links, "NVLink"))
         } else {
             let lane = PCIE_LANE.get((gpu.pci.max_generation? as usize).checked_sub(1)?)?;
             (lane * f64::from(gpu.pci.max_width?), "the PCIe link".into())
@@ -104,4 +106,68 @@ let links = gpu.switch_links() + gpu.nvlinks.iter().filter(reaches_the_job).coun
             basis: format!("the rated speed of {link} of GPU {}, before protocol overhead", gpu.index),
         })
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Check, Link, LinkMatrix, Pci, RankInfo};
+    use crate::units::Nanos;
+
+    /// Hosts of four GPUs with four 400 Gb/s InfiniBand ports and a RoCE one.
+    fn cluster(hosts: usize, ranks_each: usize, nvlinks: usize) -> Profile {
+        let nic = |kind| Nic { name: String::new(), kind, is_up: true, rate_megabits: Some(400_000), pci: None };
+        let nics = [vec![nic(NicKind::InfiniBand); 4], vec![nic(NicKind::Roce)]].concat();
+        let gpu = |number: usize| Gpu {
+            host: number / 4,
+            pci: Pci { address: number.to_string(), ..Pci::default() },
+            nvlinks: vec![NvLink::Switch; nvlinks],
+            nvlink_megabytes_per_second: Some(25_000),
+            ..Gpu::default()
+        };
+        let rank = |rank: usize| {
+            let host = rank / ranks_each;
+            RankInfo { host, gpu: Some(4 * host + rank % ranks_each), ..RankInfo::default() }
+        };
+        let job = Job {
+            hosts: vec![Host { nics, ..Host::default() }; hosts],
+            gpus: (0..4 * hosts).map(gpu).collect(),
+            ranks: (0..hosts * ranks_each).map(rank).collect(),
+            ..Job::default()
+        };
+        Profile { job: job.into(), ..Profile::default() }
+    }
+
+    fn with_links(mut profile: Profile, backend: Backend, gigabytes_per_second: u64) -> Profile {
+        let time_ns = Nanos(1_000_000_000 / gigabytes_per_second);
+        let matrix = LinkMatrix {
+            run: 1,
+            backend: backend.to_string(),
+            memory: Memory::Gpu,
+            bytes: Bytes(1_000_000_000),
+            endpoints: vec![0, 1],
+            check: Check::Passed,
+            settled: true,
+            links: vec![Link { from: 0, to: 1, latency_ns: Nanos(1), time_ns, samples: 3, alone: None }],
+        };
+        profile.links.push(matrix.into());
+        profile
+    }
+
+    fn rate(profile: &Profile) -> Bandwidth {
+        Ceiling::of(profile, Memory::Gpu).unwrap().rate
+    }
+
+    #[test]
+    fn only_the_ports_that_the_job_can_use_count() {
+        assert_eq!(rate(&cluster(2, 4, 18)), Bandwidth(200.0));
+        assert_eq!(rate(&cluster(2, 1, 18)), Bandwidth(50.0));
+    }
+
+    #[test]
+    fn one_send_does_not_cap_nvlink_and_a_staged_one_caps_nothing() {
+        assert_eq!(rate(&with_links(cluster(1, 2, 18), Backend::Nccl, 100)), Bandwidth(450.0));
+        let over_pcie = with_links(cluster(1, 2, 0), Backend::Nccl, 20);
+        assert_eq!(rate(&with_links(over_pcie, Backend::HostTransfer, 5)), Bandwidth(20.0));
+    }
 }

@@ -52,8 +52,7 @@ impl Monitor {
                 power_limit_milliwatts: device.enforced_power_limit().ok(),
                 pci,
                 nvlinks: (0..raw::NVML_NVLINK_MAX_LINKS).filter_map(|link| nvlink(&device, link)).collect(),
-                nvlink_megabytes_per_second: fields(&device, [field_id::NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON], 0)
-                    .map(|[speed]| speed as u32),
+                nvlink_megabytes_per_second: nvlink_speed(&device),
                 ..Gpu::default()
             })
         };
@@ -111,6 +110,12 @@ fn nvlink(device: &Device, link: u32) -> Option<NvLink> {
     let is_switch = kind == raw::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_SWITCH;
     let remote = || port.remote_pci_info().map(|pci| sysfs_address(&pci.bus_id)).unwrap_or_default();
     Some(if is_switch { NvLink::Switch } else { NvLink::Direct(remote()) })
+}
+
+/// NVML has two fields for it, and a GPU may answer only one.
+fn nvlink_speed(device: &Device) -> Option<u32> {
+    let ids = [field_id::NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON, field_id::NVML_FI_DEV_NVLINK_GET_SPEED];
+    ids.into_iter().filter_map(|id| fields(device, [id], 0)).map(|[speed]| speed as u32).find(|&speed| speed > 0)
 }
 
 /// nvml-wrapper's own call cannot set the scope, and so covers only NVLink 0.
