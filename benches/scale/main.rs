@@ -106,8 +106,7 @@ fn check_the_slow_rank_shows(study: &Study, ranks: usize) {
         study.findings.iter().any(|finding| finding.kind == Kind::Straggler && finding.ranks == [slow]),
         "the slow rank is named"
     );
-    // At the smallest size: the map is scaled to the call's time, and 2 ms is little beside the largest.
-    let mut screen = frame(study, &format!("3{}", "h".repeat(24))).1;
+    let mut screen = frame(study, "3").1;
     let rows: Vec<String> = screen
         .content
         .chunks(SCREEN.width.into())

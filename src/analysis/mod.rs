@@ -2,10 +2,14 @@
 
 mod ceiling;
 mod compare;
-mod curves;
+#[cfg(test)]
+mod examples;
 mod findings;
 mod hosts;
 mod link_map;
+mod metric;
+mod panels;
+mod series;
 mod standings;
 mod status;
 
@@ -14,9 +18,11 @@ use std::sync::Arc;
 
 pub use ceiling::Ceiling;
 pub use compare::{Change, Comparison, Duel, Outcome, Scale, Sweep, Verdict, differences, scaling};
-pub use curves::{Metric, Panel, Series};
 pub use hosts::HostGroup;
 pub use link_map::{Cell, LinkMap, Speed};
+pub use metric::Metric;
+pub use panels::Panel;
+pub use series::Series;
 pub use standings::{Standings, Yardstick};
 pub use status::Status;
 
@@ -54,7 +60,7 @@ pub struct Study {
 
 impl Study {
     pub fn of(sources: Vec<Source>) -> Self {
-        let panels = curves::panels(&sources);
+        let panels = panels::panels(&sources);
         let findings = findings::diagnose(&sources, &panels);
         let host_groups = hosts::fold(&sources[0].profile.job, &findings);
         let subject = &sources[0].profile;

@@ -9,8 +9,9 @@ use crate::units::{Nanos, Rank};
 
 /// The top of the scale is at least this share of the call's time above the median, so that noise stays calm.
 const LEAST_RANGE: f64 = 0.5;
-/// Ranks leave even a healthy barrier a few microseconds apart.
-const LEAST_LATENESS_SCALE: Nanos = Nanos(20_000);
+/// Bounds on the call's time as a scale for lateness. Ranks leave even a healthy barrier a few microseconds apart, and
+/// a rank that is a millisecond late is a straggler however long the call.
+const LATENESS_SCALE: (Nanos, Nanos) = (Nanos(20_000), Nanos::from_millis(2));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 pub enum Yardstick {
@@ -54,7 +55,11 @@ impl<'a> Standings<'a> {
             Yardstick::Kernel => case.per_rank.phase(Phase::Kernel)?,
         };
         let median = lower_median(values)?;
-        let scale = if yardstick == Yardstick::Lateness { case.time_ns?.max(LEAST_LATENESS_SCALE) } else { median };
+        let scale = if yardstick == Yardstick::Lateness {
+            case.time_ns?.clamp(LATENESS_SCALE.0, LATENESS_SCALE.1)
+        } else {
+            median
+        };
         let range = (LEAST_RANGE * scale.0 as f64) as u64;
         let top = values.iter().copied().fold(Nanos(median.0.saturating_add(range)), Nanos::max);
         Some(Self { yardstick, values, median, top })
@@ -69,5 +74,26 @@ impl<'a> Standings<'a> {
         let mut ranked: Vec<(Reverse<Nanos>, Rank)> = self.values.iter().copied().map(Reverse).zip(0..).collect();
         ranked.sort_unstable();
         ranked.into_iter().map(|(_, rank)| rank).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::examples::steady;
+    use crate::model::Task;
+
+    fn level_of_last(call: u64, late: u64) -> f64 {
+        let mut case = steady(Task::example(8), call);
+        case.per_rank.late_ns = vec![Nanos(0), Nanos(late)];
+        Standings::of(&case, Yardstick::Lateness).unwrap().level(1)
+    }
+
+    #[test]
+    fn a_straggler_is_hottest_beside_any_call_and_jitter_stays_calm() {
+        for call in [1000, 3_000_000, 1_000_000_000] {
+            assert!((level_of_last(call, 2_000_000) - 1.0).abs() < 1e-9);
+            assert!(level_of_last(call, 1000) <= 0.1);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The ways to run a workload, and the memory that they run on.
 
+mod call;
 mod collectives;
 #[cfg(feature = "cuda")]
 mod device_memory;
@@ -12,8 +13,11 @@ mod mpi;
 mod nccl;
 mod reduce;
 mod ring;
+mod storage;
 mod workspace;
 
+use call::Call;
+pub use call::Transfer;
 use collectives::Collectives;
 #[cfg(feature = "cuda")]
 pub use device_memory::DeviceMemory;
@@ -27,8 +31,8 @@ pub use mpi::{Completion, Mpi};
 #[cfg(feature = "cuda")]
 pub use nccl::Nccl;
 pub use ring::Ring;
-use workspace::Call;
-pub use workspace::{Side, Storage, Transfer, Workspace};
+pub use storage::{Side, Storage};
+pub use workspace::Workspace;
 
 use crate::fault::Fault;
 use crate::group::Group;

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use super::{Call, Side, Storage, Transfer};
 use crate::collective::{Collective, DataType, Op, Pattern, Seat, Source};
 use crate::fault::Fault;
 use crate::model::{Placement, Task};
@@ -12,60 +13,6 @@ use crate::units::{Bytes, Rank};
 const POISON: u8 = 0xa5;
 /// Bytes after the output that a call must leave alone.
 const GUARD: usize = 64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Send = 0,
-    Receive = 1,
-}
-
-/// Two equal buffers in one kind of memory. Ranges are in bytes, and work is done on return.
-pub trait Storage {
-    /// Replaces the buffers; their contents are then undefined.
-    fn allocate(&mut self, bytes: usize) -> Result<(), Fault>;
-
-    fn address(&mut self, side: Side) -> *mut u8;
-
-    /// Repeats `tile` over the range.
-    fn fill(&mut self, side: Side, range: Range<usize>, tile: &[u8]) -> Result<(), Fault>;
-
-    /// The index and bytes of the first element whose bits, read as an integer, are further than
-    /// `tolerance` from those of the repeated `tile`.
-    fn first_difference(
-        &mut self,
-        side: Side,
-        range: Range<usize>,
-        tile: &[u8],
-        width: usize,
-        tolerance: u64,
-    ) -> Result<Option<(usize, Vec<u8>)>, Fault>;
-}
-
-/// One collective call on one rank. Its pointers are valid, for as much as the collective's rules
-/// say, while it borrows the workspace.
-#[derive(Clone, Copy)]
-pub struct Call<'a> {
-    pub collective: Collective,
-    pub dtype: DataType,
-    pub op: Op,
-    pub seat: Seat,
-    pub in_place: bool,
-    /// The equal parts that make up the input, each to be treated as a buffer of its own.
-    pub input_buffers: usize,
-    pub input: *mut u8,
-    pub output: *mut u8,
-    pub(super) buffers: PhantomData<&'a mut ()>,
-}
-
-/// One rank's half of a message, valid for that many bytes while it borrows the workspace.
-#[derive(Clone, Copy)]
-pub struct Transfer<'a> {
-    pub side: Side,
-    pub peer: Rank,
-    pub address: *mut u8,
-    pub bytes: usize,
-    pub(super) buffers: PhantomData<&'a mut ()>,
-}
 
 /// Where one rank's data lies for one task.
 pub struct Layout {

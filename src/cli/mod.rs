@@ -7,6 +7,7 @@ mod files;
 mod inputs;
 #[cfg(feature = "mpi")]
 mod job;
+mod manual;
 mod piped;
 #[cfg(feature = "mpi")]
 mod run;
@@ -16,6 +17,7 @@ mod view;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
@@ -83,6 +85,11 @@ fn say(message: &str) {
     let _ = io::stderr().write_all(format!("{}\n", lines.join("\n")).as_bytes());
 }
 
+/// What a panicking thread left behind is still worth saving.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn dispatch(subcommand: Subcommand) -> Result<Exit> {
     match subcommand {
         #[cfg(feature = "mpi")]
@@ -109,7 +116,7 @@ fn dispatch(subcommand: Subcommand) -> Result<Exit> {
             clap_complete::generate(shell, &mut Cli::command(), "collscope", &mut script);
             files::print(|out| out.write_all(&script))?;
         }
-        Subcommand::Man => files::print(args::write_manual)?,
+        Subcommand::Man => files::print(manual::write)?,
         Subcommand::Schema => files::print(|out| out.write_all(store::schema().as_bytes()))?,
     }
     Ok(Exit::Done)

@@ -1,12 +1,13 @@
 //! A log that is still being written to stdin, drawn as its rows arrive.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 
 use super::inputs::{self, Contents};
+use super::lock;
 use crate::import::{Hints, Importer, Lines};
 use crate::model::Profile;
 
@@ -14,10 +15,6 @@ pub struct Piped {
     /// With whether it has been fed since it was last looked at.
     importer: Arc<Mutex<(Importer, bool)>>,
     reader: Option<JoinHandle<Result<Profile>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Piped {

@@ -170,10 +170,18 @@ impl Ledger {
         let skipped: Vec<&str> = self.profile.skipped.iter().map(|skipped| skipped.what.as_str()).collect();
         match self.stumbles.first() {
             Some(stumble) => stumble.clone(),
-            None if self.unusable_rows > 0 => format!("none of its {} could be read", counted(self.unusable_rows, "row")),
-            None if !skipped.is_empty() => format!("it has only tables that are no collective of collscope's: {}", abridged(&skipped)),
-            None if self.software.nccl.is_some() || !self.profile.transports.is_empty() => "it has NCCL's debug lines, but no table of times".into(),
-            None => "it is no collscope profile, and has no table of nccl-tests, OSU, Intel MPI Benchmarks or the PSSG benchmarks".into(),
+            None if self.unusable_rows > 0 => {
+                format!("none of its {} could be read", counted(self.unusable_rows, "row"))
+            }
+            None if !skipped.is_empty() => {
+                format!("it has only tables that are no collective of collscope's: {}", abridged(&skipped))
+            }
+            None if self.software.nccl.is_some() || !self.profile.transports.is_empty() => {
+                "it has NCCL's debug lines, but no table of times".into()
+            }
+            None => "it is no collscope profile, and has no table of nccl-tests, OSU, Intel MPI Benchmarks or the \
+                     PSSG benchmarks"
+                .into(),
         }
     }
 
@@ -187,7 +195,8 @@ impl Ledger {
             ),
             None => format!("The log's own validation failed: {}", self.failures.first()?),
         };
-        let advice = "Trust no timing from this run. Repeat it with another transport or library version to find what corrupts the data.";
+        let advice = "Trust no timing from this run. Repeat it with another transport or library version to find what \
+                      corrupts the data.";
         Some(Finding::new(Kind::WrongResults, Severity::Error, message, advice))
     }
 
@@ -207,7 +216,11 @@ impl Ledger {
             "{} could not be used, wholly or in part: cut short, timed out or mixed with other output.",
             counted(self.unusable_rows, "row")
         );
-        let rows = (self.unusable_rows > 0).then_some((unusable, "Those sizes are left out. Send debug output to a file of its own (NCCL_DEBUG_FILE), or raise the tool's limits."));
+        let rows = (self.unusable_rows > 0).then_some((
+            unusable,
+            "Those sizes are left out. Send debug output to a file of its own (NCCL_DEBUG_FILE), or raise the tool's \
+             limits.",
+        ));
         early
             .into_iter()
             .chain(rows)

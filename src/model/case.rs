@@ -4,27 +4,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::{Backend, Memory, Phase, Placement, Timing, Workload};
+use super::{Memory, Phase, Placement, RankTimes, Task, Timing, Workload};
 use crate::collective::{Collective, DataType, Op, dot};
 use crate::stats::{Histogram, Thinned, median, median_interval};
 use crate::text::joined;
 use crate::units::{Bandwidth, Bytes, Nanos, Rank};
 
 const ROUNDS_KEPT: usize = 256;
-
-/// A case as the ranks run it. Choices that do not apply to the workload are `None`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Task {
-    pub workload: Workload,
-    pub backend: Backend,
-    pub dtype: Option<DataType>,
-    pub op: Option<Op>,
-    pub root: Option<Rank>,
-    pub placement: Option<Placement>,
-    pub timing: Timing,
-    pub bytes: Bytes,
-    pub input_buffers: u32,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Case {
@@ -88,50 +74,6 @@ pub struct Round {
     pub median_ns: Nanos,
 }
 
-/// Arrays indexed by rank; empty where the value was not measured.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct RankTimes {
-    /// The median of the rank's own times. A late rank has the shortest.
-    pub median_ns: Vec<Nanos>,
-    pub max_ns: Vec<Nanos>,
-    /// The median time by which it entered a call after the first rank did.
-    pub late_ns: Vec<Nanos>,
-    /// The share of samples in which it was the last to enter.
-    pub last_percent: Vec<u8>,
-    pub phases: Vec<PhaseTimes>,
-    pub last_sample: Option<Sample>,
-}
-
-/// One sample as every rank lived it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[expect(clippy::struct_field_names, reason = "the format puts units in names")]
-pub struct Sample {
-    /// When the first rank entered, on the run's timeline.
-    pub at_ns: Nanos,
-    /// Indexed by rank: how much later it entered, and how long it stayed.
-    pub late_ns: Vec<Nanos>,
-    pub took_ns: Vec<Nanos>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct PhaseTimes {
-    pub phase: Phase,
-    /// Time per call, indexed by rank.
-    pub time_ns: Vec<Nanos>,
-}
-
-/// One rank's account of a case so far.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RankSummary {
-    pub median: Nanos,
-    pub max: Nanos,
-    pub late: Nanos,
-    pub last_percent: u8,
-    pub phases: Vec<(Phase, Nanos)>,
-    /// In the latest sample: how late it entered, and how long it stayed.
-    pub last_sample: (Nanos, Nanos),
-}
-
 /// One visit to a case.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Batch {
@@ -149,45 +91,6 @@ pub struct Batch {
 pub struct Skipped {
     pub what: String,
     pub reason: String,
-}
-
-impl Task {
-    /// The size of each of the two buffers that the busiest rank needs.
-    pub fn buffer_bytes(&self, ranks: usize) -> Bytes {
-        match (self.workload, self.dtype) {
-            (Workload::Dot, Some(dtype)) => {
-                Bytes(dot::share(dot::pairs(self.bytes, dtype), 0, ranks) * dtype.width() as u64)
-            }
-            _ => self.bytes,
-        }
-    }
-}
-
-impl RankTimes {
-    pub fn of(ranks: &[RankSummary], last_sample_at: Nanos) -> Self {
-        let (late_ns, took_ns) = ranks.iter().map(|rank| rank.last_sample).unzip();
-        let phase_times = |&(phase, _): &(Phase, Nanos)| {
-            let time = |rank: &RankSummary| rank.phases.iter().find(|(p, _)| *p == phase).map(|(_, time)| *time);
-            Some(PhaseTimes { phase, time_ns: ranks.iter().map(time).collect::<Option<_>>()? })
-        };
-        Self {
-            median_ns: ranks.iter().map(|rank| rank.median).collect(),
-            max_ns: ranks.iter().map(|rank| rank.max).collect(),
-            late_ns: ranks.iter().map(|rank| rank.late).collect(),
-            last_percent: ranks.iter().map(|rank| rank.last_percent).collect(),
-            phases: ranks.iter().take(1).flat_map(|first| &first.phases).filter_map(phase_times).collect(),
-            last_sample: Some(Sample { at_ns: last_sample_at, late_ns, took_ns }),
-        }
-    }
-
-    pub fn phase(&self, phase: Phase) -> Option<&[Nanos]> {
-        self.phases.iter().find(|times| times.phase == phase).map(|times| times.time_ns.as_slice())
-    }
-
-    pub fn fits(&self, ranks: usize) -> bool {
-        let lengths = [self.median_ns.len(), self.max_ns.len(), self.late_ns.len(), self.last_percent.len()];
-        (lengths == [0; 4] || lengths == [ranks; 4]) && self.phases.iter().all(|phase| phase.time_ns.len() == ranks)
-    }
 }
 
 impl Case {
@@ -295,23 +198,6 @@ impl Case {
             (self.timing == Timing::Pipelined).then(|| self.timing.to_string()),
         ];
         format!("{} on {}", joined(words.into_iter().flatten(), " "), self.backend)
-    }
-}
-
-#[cfg(test)]
-impl Task {
-    pub fn example(bytes: u64) -> Self {
-        Self {
-            workload: Workload::Collective(Collective::AllReduce),
-            backend: Backend::Mpi,
-            dtype: Some(DataType::F32),
-            op: Some(Op::Sum),
-            root: None,
-            placement: Some(Placement::OutOfPlace),
-            timing: Timing::Isolated,
-            bytes: Bytes(bytes),
-            input_buffers: 1,
-        }
     }
 }
 

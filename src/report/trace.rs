@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use crate::analysis::Study;
-use crate::model::{GpuReading, Profile};
+use crate::model::{Case, GpuReading, Profile};
 use crate::units::Nanos;
 
 type Counter = (&'static str, fn(&GpuReading) -> Option<f64>);
@@ -42,30 +42,42 @@ fn thread_of(profile: &Profile, rank: usize) -> usize {
     process_of(profile.job.hosts.len()) + rank
 }
 
+fn name(kind: &str, process: usize, thread: usize, name: &str) -> Value {
+    json!({"ph": "M", "name": kind, "pid": process, "tid": thread, "args": {"name": name}})
+}
+
 fn names(profile: &Profile) -> impl Iterator<Item = Value> {
-    let name = |kind: &str, process: usize, thread: usize, name: String| json!({"ph": "M", "name": kind, "pid": process, "tid": thread, "args": {"name": name}});
-    let job = [name("process_name", 1, 1, "job".into()), name("thread_name", 1, 1, "rounds".into())];
+    let job = [name("process_name", 1, 1, "job"), name("thread_name", 1, 1, "rounds")];
     let hosts = profile
         .job
         .hosts
         .iter()
         .enumerate()
-        .map(move |(index, host)| name("process_name", process_of(index), process_of(index), host.name.clone()));
+        .map(move |(index, host)| name("process_name", process_of(index), process_of(index), &host.name));
     let ranks = profile.job.ranks.iter().enumerate().map(move |(rank, info)| {
-        name("thread_name", process_of(info.host), thread_of(profile, rank), format!("rank {rank}"))
+        name("thread_name", process_of(info.host), thread_of(profile, rank), &format!("rank {rank}"))
     });
     job.into_iter().chain(hosts).chain(ranks)
 }
 
+fn slice(case: &Case, (process, thread): (usize, usize), start: Nanos, length: Nanos, details: &Value) -> Value {
+    json!({
+        "ph": "X", "name": case.label(), "cat": case.workload, "pid": process, "tid": thread,
+        "ts": start.micros(), "dur": length.micros(), "args": details,
+    })
+}
+
 fn slices(profile: &Profile) -> impl Iterator<Item = Value> {
     profile.cases.iter().flat_map(move |case| {
-        let slice = move |process: usize, thread: usize, start: Nanos, length: Nanos, details: Value| {
-            json!({"ph": "X", "name": case.label(), "cat": case.workload, "pid": process, "tid": thread, "ts": start.micros(), "dur": length.micros(), "args": details})
-        };
-        let rounds = case.rounds.kept().iter().map(move |round| slice(1, 1, round.at_ns, round.span_ns, json!({"median_us": round.median_ns.micros()})));
+        let rounds = case.rounds.kept().iter().map(move |round| {
+            slice(case, (1, 1), round.at_ns, round.span_ns, &json!({"median_us": round.median_ns.micros()}))
+        });
         let ranks = case.per_rank.last_sample.iter().flat_map(move |sample| {
-            profile.job.ranks.iter().zip(sample.late_ns.iter().zip(&sample.took_ns)).enumerate().map(move |(rank, (info, (late, &took)))| {
-                slice(process_of(info.host), thread_of(profile, rank), Nanos(sample.at_ns.0.saturating_add(late.0)), took, json!({"late_us": late.micros()}))
+            let spans = sample.late_ns.iter().zip(&sample.took_ns);
+            profile.job.ranks.iter().zip(spans).enumerate().map(move |(rank, (info, (late, &took)))| {
+                let track = (process_of(info.host), thread_of(profile, rank));
+                let start = Nanos(sample.at_ns.0.saturating_add(late.0));
+                slice(case, track, start, took, &json!({"late_us": late.micros()}))
             })
         });
         rounds.chain(ranks)
@@ -76,7 +88,10 @@ fn counters(profile: &Profile) -> impl Iterator<Item = Value> {
     profile.job.gpus.iter().enumerate().flat_map(move |(index, gpu)| {
         profile.telemetry.readings(index).flat_map(move |(look, reading)| {
             COUNTERS.iter().filter_map(move |(name, read)| {
-                Some(json!({"ph": "C", "name": format!("GPU {} {name}", gpu.index), "pid": process_of(gpu.host), "ts": look.at_ns.micros(), "args": {"value": read(reading)?}}))
+                Some(json!({
+                    "ph": "C", "name": format!("GPU {} {name}", gpu.index), "pid": process_of(gpu.host),
+                    "ts": look.at_ns.micros(), "args": {"value": read(reading)?},
+                }))
             })
         })
     })

@@ -217,14 +217,26 @@ impl Duel {
             unfair(what, base, candidate);
         }
         if base.rounds.kept().is_empty() != candidate.rounds.kept().is_empty() {
-            cautions.push("A log's time is a mean over ranks; collscope's is the median of the slowest rank's, and so tends to be longer.".into());
+            cautions.push(
+                "A log's time is a mean over ranks; collscope's is the median of the slowest rank's, and so tends to \
+                 be longer."
+                    .into(),
+            );
         }
         let rests_on = |evidence| self.outcomes.iter().any(|outcome| outcome.evidence == evidence);
         if rests_on(Evidence::Rounds) && !Self::share_launches(&self.base, &self.candidate) {
-            cautions.push("A side has one launch, so how much launches differ is not known, and the intervals are too narrow. Record with --launches 5.".into());
+            cautions.push(
+                "A side has one launch, so how much launches differ is not known, and the intervals are too narrow. \
+                 Record with --launches 5."
+                    .into(),
+            );
         }
         if rests_on(Evidence::None) {
-            cautions.push("Some times come without samples, so it is not known whether a difference is noise. Their verdict is inconclusive; a gate goes by the ratio alone.".into());
+            cautions.push(
+                "Some times come without samples, so it is not known whether a difference is noise. Their verdict is \
+                 inconclusive; a gate goes by the ratio alone."
+                    .into(),
+            );
         }
         cautions
     }
@@ -233,8 +245,8 @@ impl Duel {
 #[cfg(test)]
 pub mod tests {
     use super::*;
-    use crate::analysis::curves::panels;
-    use crate::analysis::curves::tests::source;
+    use crate::analysis::examples::source;
+    use crate::analysis::panels::panels;
     use crate::model::{Batch, RankTimes, Task};
 
     /// `time` takes the side, the launch and the size's index.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::analysis::curves::traits;
+use crate::analysis::panels::traits;
 use crate::analysis::{Series, Study};
 use crate::model::{Case, Check, Workload};
 use crate::text::{abridged, joined, printable};

@@ -1,7 +1,7 @@
 //! A duel in words: who wins where.
 
 use super::duel::{Duel, NEGLIGIBLE, Outcome, Verdict};
-use crate::analysis::curves::traits;
+use crate::analysis::panels::traits;
 use crate::text::{joined, printable};
 use crate::units::Bytes;
 

@@ -101,8 +101,8 @@ pub fn still_rising(series: &[&Series]) -> Option<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::curves::panels;
-    use crate::analysis::curves::tests::{source, steady};
+    use crate::analysis::examples::{source, steady};
+    use crate::analysis::panels::panels;
     use crate::model::Task;
 
     fn kinds(times: [u64; 4]) -> Vec<Kind> {

@@ -55,8 +55,11 @@ pub fn degraded_gpus(profile: &Profile) -> Vec<Finding> {
     let missing_links = job.gpus.iter().enumerate().filter_map(|(index, gpu)| {
         let (up, most) = (gpu.nvlinks_up(), most_links[gpu.name.as_str()]);
         let is_switched = job.gpus[job.gpus_of(gpu.host)].iter().any(|neighbour| neighbour.switch_links() > 0);
-        let message = || format!("{} has {} up, where others of its kind have {most}.", job.gpu_name(index), counted(up, "NVLink"));
-        let advice = "Check nvidia-smi nvlink --status, the fabric manager's log and dmesg for Xid errors. A GPU reset often brings a link back.";
+        let message = || {
+            format!("{} has {} up, where others of its kind have {most}.", job.gpu_name(index), counted(up, "NVLink"))
+        };
+        let advice = "Check nvidia-smi nvlink --status, the fabric manager's log and dmesg for Xid errors. A GPU \
+                      reset often brings a link back.";
         (up < most && (up > 0 || is_switched)).then(|| on_gpu(degraded(message(), advice), index))
     });
     [merged(too_narrow, "GPU"), merged(too_slow, "GPU"), merged(missing_links, "GPU")].into_iter().flatten().collect()
@@ -110,13 +113,27 @@ pub fn degraded_ports(profile: &Profile) -> Vec<Finding> {
 pub fn throttled(profile: &Profile) -> Vec<Finding> {
     let (job, on_gpu) = (&profile.job, gpu_locator(&profile.job));
     let gpus = profile.telemetry.gpus.iter().enumerate().take(job.gpus.len());
-    let slowed = gpus.filter(|(_, seen)| seen.throttled_looks > 0 && seen.throttled_looks as f64 >= THROTTLED_SHARE * seen.looks as f64).map(|(gpu, seen)| {
-        let clock = seen.throttled_clock_mhz.map(|clock| format!(", down to {clock} MHz")).unwrap_or_default();
-        let case = seen.throttled_case.and_then(|case| profile.cases.get(case)).map(|case| format!(", first during {}", case.label())).unwrap_or_default();
-        let reasons = joined(throttle_names(seen.clock_event_reasons), ", ");
-        let message = format!("{} was throttled ({reasons}) in {} of {}{clock}{case}.", job.gpu_name(gpu), seen.throttled_looks, counted(seen.looks as usize, "reading"));
-        let advice = "For heat, check fans, airflow and the heat sink. For power, compare its limit with the others' and check the supplies.";
-        on_gpu(Finding::new(Kind::Throttled, Severity::Warning, message, advice), gpu)
-    });
+    let slowed = gpus
+        .filter(|(_, seen)| {
+            seen.throttled_looks > 0 && seen.throttled_looks as f64 >= THROTTLED_SHARE * seen.looks as f64
+        })
+        .map(|(gpu, seen)| {
+            let clock = seen.throttled_clock_mhz.map(|clock| format!(", down to {clock} MHz")).unwrap_or_default();
+            let case = seen
+                .throttled_case
+                .and_then(|case| profile.cases.get(case))
+                .map(|case| format!(", first during {}", case.label()))
+                .unwrap_or_default();
+            let reasons = joined(throttle_names(seen.clock_event_reasons), ", ");
+            let message = format!(
+                "{} was throttled ({reasons}) in {} of {}{clock}{case}.",
+                job.gpu_name(gpu),
+                seen.throttled_looks,
+                counted(seen.looks as usize, "reading")
+            );
+            let advice = "For heat, check fans, airflow and the heat sink. For power, compare its limit with the \
+                          others' and check the supplies.";
+            on_gpu(Finding::new(Kind::Throttled, Severity::Warning, message, advice), gpu)
+        });
     merged(slowed, "GPU").into_iter().collect()
 }

@@ -5,11 +5,18 @@ use crate::model::{Ending, Finding, Kind, Length, Severity};
 
 pub fn incomplete(source: &Source) -> Vec<Finding> {
     let profile = &source.profile;
-    let cut_short = profile.links.iter().filter(|matrix| matrix.settled && matrix.links.len() < matrix.pairs()).map(|matrix| {
-        let message = format!("links on {} measured {} of {} pairs before it reached its limit.", matrix.backend, matrix.links.len(), matrix.pairs());
-        let advice = "Every endpoint was tested against some others. For more pairs raise --links-budget, or test fewer hosts at a time.";
-        Finding::new(Kind::Incomplete, Severity::Info, message, advice)
-    });
+    let cut_short =
+        profile.links.iter().filter(|matrix| matrix.settled && matrix.links.len() < matrix.pairs()).map(|matrix| {
+            let message = format!(
+                "links on {} measured {} of {} pairs before it reached its limit.",
+                matrix.backend,
+                matrix.links.len(),
+                matrix.pairs()
+            );
+            let advice = "Every endpoint was tested against some others. For more pairs raise --links-budget, or test \
+                          fewer hosts at a time.";
+            Finding::new(Kind::Incomplete, Severity::Info, message, advice)
+        });
     cut_short.chain(unfinished(source)).collect()
 }
 
@@ -26,6 +33,7 @@ fn unfinished(source: &Source) -> Option<Finding> {
         _ => return None,
     };
     let message = format!("{cause}: {} of {cases} cases had not finished.", cases - settled);
-    let advice = "The times shown are real, but rest on fewer rounds. If a scheduler ended the job, ask for more time or fewer cases.";
+    let advice = "The times shown are real, but rest on fewer rounds. If a scheduler ended the job, ask for more time \
+                  or fewer cases.";
     Some(Finding::new(Kind::Incomplete, severity, message, advice))
 }

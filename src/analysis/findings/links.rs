@@ -62,7 +62,8 @@ fn judge(job: &Job, matrix: &LinkMatrix, class: &ClassOfLinks) -> Vec<Finding> {
                     counted(*all, "link"),
                     evidence(time)
                 );
-                let advice = "Check that host's port, cable and switch port (rate, errors, shaping) and its NIC's PCIe link. Leave it out to confirm.";
+                let advice = "Check that host's port, cable and switch port (rate, errors, shaping) and its NIC's \
+                              PCIe link. Leave it out to confirm.";
                 hosts.push(Finding::new(Kind::SlowHost, Severity::Warning, message, advice).on(job, &by_host[host]));
                 blamed.insert((host, verb));
             }
@@ -71,8 +72,10 @@ fn judge(job: &Job, matrix: &LinkMatrix, class: &ClassOfLinks) -> Vec<Finding> {
     let unexplained =
         suspects.iter().filter(|link| is_confirmed(link) && !ends(link).iter().any(|end| blamed.contains(end)));
     let links = unexplained.map(|link| {
-        let message = format!("From {} to {}: {}.", job.locate(&[link.from]), job.locate(&[link.to]), evidence(link.time()));
-        let advice = "Check what only this pair crosses: its ports, cables and switches, or on one host its PCIe or NVLink path. The other direction may be healthy.";
+        let message =
+            format!("From {} to {}: {}.", job.locate(&[link.from]), job.locate(&[link.to]), evidence(link.time()));
+        let advice = "Check what only this pair crosses: its ports, cables and switches, or on one host its PCIe or \
+                      NVLink path. The other direction may be healthy.";
         Finding::new(Kind::SlowLink, Severity::Warning, message, advice).on(job, &[link.from, link.to])
     });
     [first_few(hosts, "host"), first_few(links.collect(), "link")].concat()

@@ -3,10 +3,9 @@
 mod foreign;
 mod run;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory, Parser};
+use clap::{Args, Parser};
 
 pub use run::RunArgs;
 
@@ -16,7 +15,7 @@ use crate::model::{Finding, Severity};
 use crate::report::{ComparisonFormat, Format};
 
 const HINTS: &str = "Hints for logs";
-const EXIT_CODES: &str = "\
+pub const EXIT_CODES: &str = "\
 Exit codes:
   0      done, or quit with q
   1      --fail-on met a finding, or compare --fail-over a regression
@@ -177,28 +176,4 @@ pub struct ReportArgs {
     /// Exit with 1 if there is a finding of this severity or worse
     #[arg(long, value_name = "SEVERITY")]
     pub fail_on: Option<FailOn>,
-}
-
-/// One page, with a section for each subcommand.
-pub fn write_manual(out: &mut dyn Write) -> io::Result<()> {
-    let command = Cli::command().disable_help_subcommand(true);
-    let page = clap_mangen::Man::new(command.clone());
-    page.render_title(out)?;
-    page.render_name_section(out)?;
-    page.render_synopsis_section(out)?;
-    for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
-        let name = subcommand.get_name();
-        let mut section = Vec::new();
-        let page = clap_mangen::Man::new(subcommand.clone().bin_name(format!("collscope {name}")));
-        page.render_description_section(&mut section)?;
-        page.render_synopsis_section(&mut section)?;
-        page.render_options_section(&mut section)?;
-        writeln!(
-            out,
-            ".SH COLLSCOPE {}\n{}",
-            name.to_uppercase(),
-            String::from_utf8_lossy(&section).replace(".SH", ".SS")
-        )?;
-    }
-    writeln!(out, ".SH EXIT STATUS\n.nf\n{}\n.fi", EXIT_CODES.trim_start_matches("Exit codes:\n"))
 }

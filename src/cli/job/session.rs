@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::mpsc::{SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use super::checkpoint;
@@ -10,6 +10,7 @@ use super::collector::{Collector, Input};
 use super::launcher::Launch;
 use super::mailbox::Mailbox;
 use crate::analysis::{Source, Study};
+use crate::cli::lock;
 use crate::cli::screen::{self, Feed};
 use crate::cli::signals::Signals;
 use crate::model::{Command, Profile};
@@ -24,10 +25,6 @@ pub struct Shared {
     /// With a count of its changes.
     profile: Mutex<(Profile, u64)>,
     notice: Mutex<Option<String>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Shared {

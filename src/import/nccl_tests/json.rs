@@ -3,8 +3,9 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::devices::Device;
 use super::rows::{Half, Row};
-use super::run::{Device, Run};
+use super::run::Run;
 use crate::import::table::Ledger;
 use crate::import::{ImportError, Outcome, lines};
 use crate::model::{Placement, Timing, is_tuning_variable, nccl_version, without_secrets};

@@ -1,5 +1,6 @@
 //! nccl-tests and rccl-tests, in every text layout since 2017 and in JSON.
 
+mod devices;
 mod identify;
 mod json;
 mod rows;
@@ -15,8 +16,9 @@ pub use json::read as read_json;
 use super::table::Ledger;
 use super::{ImportError, Line, MOST_RANKS, Outcome};
 use crate::model::{Timing, without_secrets};
+use devices::Device;
 use rows::{Header, Partial};
-use run::{Device, Run};
+use run::Run;
 
 const STARTING: &str = "# Collective test starting:";
 

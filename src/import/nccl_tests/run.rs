@@ -1,26 +1,18 @@
 //! One run of nccl-tests, from text or JSON, and how it becomes a table.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use super::devices::{self, Device};
 use super::identify;
 use super::rows::{Header, Row};
 use crate::collective::Collective;
 use crate::import::table::{Entry, Ledger, Table};
 use crate::import::{ImportError, Outcome};
-use crate::model::{Ending, Finding, Gpu, Host, Job, Kind, Memory, Pci, RankInfo, Severity, Timing};
+use crate::model::{Ending, Finding, Kind, Memory, Severity, Timing};
 use crate::text::{counted, joined, printable};
 use crate::units::Rank;
 
 const REMARK: &str = "nccl-tests' time is the mean over ranks and calls";
-
-#[derive(Clone)]
-pub struct Device {
-    pub rank: Rank,
-    group: usize,
-    pub host: String,
-    bus: String,
-    name: String,
-}
 
 #[derive(Clone, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "independent things that a log may say")]
@@ -47,13 +39,6 @@ pub struct Run {
     /// The footer's verdict.
     pub is_right: Option<bool>,
     pub failure: Option<String>,
-}
-
-impl Device {
-    pub fn new(rank: Rank, group: usize, host: &str, bus: &str, name: &str) -> Self {
-        let short = |text: &str| printable(text.trim()).chars().take(100).collect();
-        Self { rank, group, host: short(host), bus: short(bus), name: short(name) }
-    }
 }
 
 impl Run {
@@ -167,30 +152,6 @@ impl Run {
         Ok((collective, ranks))
     }
 
-    fn job(&self) -> Job {
-        let (mut job, mut hosts) = (Job::default(), BTreeMap::new());
-        let mut devices: Vec<(usize, &Device)> = Vec::new();
-        for device in &self.devices {
-            let host = *hosts.entry(&device.host).or_insert(job.hosts.len());
-            job.hosts.extend((host == job.hosts.len()).then(|| Host { name: device.host.clone(), ..Host::default() }));
-            job.ranks.push(RankInfo { host, ..RankInfo::default() });
-            devices.push((host, device));
-        }
-        devices.sort_by_key(|(host, device)| (*host, device.rank));
-        for (host, device) in devices {
-            job.ranks[device.rank].gpu = Some(job.gpus.len());
-            let pci = Pci { address: device.bus.clone(), ..Pci::default() };
-            job.gpus.push(Gpu {
-                host,
-                index: job.gpus_of(host).len(),
-                name: device.name.clone(),
-                pci,
-                ..Gpu::default()
-            });
-        }
-        job
-    }
-
     fn entries(&self, collective: Collective) -> Vec<Entry> {
         let mut entries = Vec::new();
         for row in &self.rows {
@@ -264,7 +225,7 @@ impl Run {
                 ..Finding::new(Kind::SingletonRanks, Severity::Error, message, advice)
             });
         } else if self.devices.iter().map(|device| device.rank).eq(0..ranks) {
-            let job = self.job();
+            let job = devices::job(&self.devices);
             if *ledger.job.get_or_insert_with(|| job.clone()) != job {
                 ledger.skip(
                     "the hosts and GPUs of later runs",

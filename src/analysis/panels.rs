@@ -1,24 +1,12 @@
 //! Sorts cases into charts and the lines on them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
 
-use strum::Display;
-
-use super::Source;
-use crate::model::{Case, CaseId, Check, Workload};
+use super::{Metric, Series, Source};
+use crate::model::{Case, Workload};
 use crate::palette::SERIES;
 use crate::text::{counted, joined, printable};
-use crate::units::{Bandwidth, Bytes, Nanos};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display)]
-#[strum(serialize_all = "lowercase")]
-pub enum Metric {
-    #[default]
-    Busbw,
-    Algbw,
-    Latency,
-}
+use crate::units::Bytes;
 
 /// One chart: a workload, with every series that it is fair to draw together.
 pub struct Panel {
@@ -30,108 +18,6 @@ pub struct Panel {
     pub series: Vec<Series>,
     /// Every size that any series has, ascending.
     pub sizes: Vec<Bytes>,
-}
-
-#[derive(Clone)]
-pub struct Series {
-    /// The backend, and whatever else tells it from the panel's other series.
-    pub label: String,
-    pub source: usize,
-    /// Ascending in size, and never empty.
-    pub cases: Vec<(CaseId, Arc<Case>)>,
-}
-
-impl Metric {
-    /// In GB/s or nanoseconds.
-    pub fn at(self, case: &Case, time: Nanos) -> Option<f64> {
-        match self {
-            Self::Busbw => case.busbw_at(time).map(|rate| rate.0),
-            Self::Algbw => case.algbw_at(time).map(|rate| rate.0),
-            Self::Latency => Some(time.0 as f64),
-        }
-    }
-
-    pub fn of(self, case: &Case) -> Option<f64> {
-        self.at(case, case.time_ns?)
-    }
-
-    /// Lowest first.
-    pub fn interval(self, case: &Case) -> Option<(f64, f64)> {
-        let (quick, slow) = case.interval_ns?;
-        let (a, b) = (self.at(case, quick)?, self.at(case, slow)?);
-        Some((a.min(b), a.max(b)))
-    }
-
-    pub fn format(self, value: f64) -> String {
-        match self {
-            Self::Latency => Nanos(value.round() as u64).to_string(),
-            Self::Busbw | Self::Algbw => Bandwidth(value).to_string(),
-        }
-    }
-
-    /// This metric, or the next one that the case has: one rank has no busbw, and a barrier only a time.
-    pub fn or_available(self, case: &Case) -> Self {
-        let order = [Self::Busbw, Self::Algbw, Self::Latency];
-        let mut candidates = order.into_iter().skip_while(|&metric| metric != self);
-        candidates.find(|metric| metric.at(case, Nanos(1)).is_some()).unwrap_or(Self::Latency)
-    }
-}
-
-impl Series {
-    pub fn first(&self) -> &Case {
-        &self.cases[0].1
-    }
-
-    fn usual_hue(&self) -> usize {
-        match self.first().backend.as_str() {
-            "mpi" | "cpu" => 0,
-            "ring" => 1,
-            "nccl" | "rccl" | "gpu" => 2,
-            "mpi-nonblocking" | "gpu-host-sum" => 3,
-            "mpi-cuda" => 4,
-            "host-transfer" => 5,
-            _ => 6,
-        }
-    }
-
-    pub fn largest(&self) -> &Case {
-        &self.cases[self.cases.len() - 1].1
-    }
-
-    pub fn at(&self, size: Bytes) -> Option<&(CaseId, Arc<Case>)> {
-        self.cases.binary_search_by_key(&size, |(_, case)| case.bytes).ok().map(|index| &self.cases[index])
-    }
-
-    /// The cases whose times can be trusted.
-    pub fn measured(&self) -> impl DoubleEndedIterator<Item = &Case> {
-        self.cases
-            .iter()
-            .map(|(_, case)| case.as_ref())
-            .filter(|case| case.time_ns.is_some() && case.check != Check::Failed)
-    }
-
-    /// busbw where there is one, else algbw.
-    pub fn rate_metric(&self) -> Metric {
-        Metric::Busbw.or_available(self.largest())
-    }
-
-    pub fn peak(&self) -> Option<(Bandwidth, Bytes)> {
-        let metric = Some(self.rate_metric()).filter(|&metric| metric != Metric::Latency)?;
-        let rates = self.measured().filter_map(|case| Some((Bandwidth(metric.of(case)?), case.bytes)));
-        rates.max_by(|a, b| a.0.0.total_cmp(&b.0.0))
-    }
-
-    /// The time of the smallest size, and that size. An empty message times a shortcut, so it counts only alone.
-    pub fn latency(&self) -> Option<(Nanos, Bytes)> {
-        let case = self.measured().find(|case| case.bytes.0 > 0).or_else(|| self.measured().next())?;
-        Some((case.time_ns?, case.bytes))
-    }
-
-    /// The smallest size that reaches half the peak.
-    pub fn half_peak(&self) -> Option<Bytes> {
-        let (half, metric) = (self.peak()?.0.0 / 2.0, self.rate_metric());
-        self.measured().find(|case| metric.of(case) >= Some(half)).map(|case| case.bytes)
-    }
 }
 
 impl Panel {
@@ -257,33 +143,11 @@ fn panel(sources: &[Source], splits: [bool; TRAITS], group: Vec<(Traits, Series)
 }
 
 #[cfg(test)]
-pub mod tests {
+mod tests {
     use super::*;
+    use crate::analysis::examples::{source, steady};
     use crate::collective::DataType;
-    use crate::model::{Batch, Profile, RankTimes, Task, Timing};
-
-    /// A settled case whose rounds all took `nanos`.
-    pub fn steady(task: Task, nanos: u64) -> Case {
-        let mut case = Case { settled: true, ..Case::new(&task, 1, 2) };
-        for _ in 0..10 {
-            case.record(
-                Batch {
-                    at: Nanos(0),
-                    span: Nanos(1),
-                    samples: vec![Nanos(nanos)],
-                    split: None,
-                    per_rank: RankTimes::default(),
-                },
-                0,
-            );
-        }
-        case
-    }
-
-    pub fn source(name: &str, cases: impl IntoIterator<Item = Case>) -> Source {
-        let profile = Profile { cases: cases.into_iter().map(Arc::new).collect(), ..Profile::new("test".into()) };
-        Source::saved(name.into(), Arc::new(profile))
-    }
+    use crate::model::{Task, Timing};
 
     #[test]
     fn files_overlay_with_their_differences_in_the_labels() {
@@ -298,14 +162,5 @@ pub mod tests {
     fn types_in_one_file_get_a_panel_each() {
         let doubles = Task { dtype: Some(DataType::F64), ..Task::example(8) };
         assert_eq!(panels(&[source("a", [steady(Task::example(8), 1), steady(doubles, 1)])]).len(), 2);
-    }
-
-    #[test]
-    fn headline_figures() {
-        let cases = [(8, 1000), (1000, 1100), (4000, 2000), (8000, 2500), (16_000, 8000)];
-        let found = panels(&[source("a", cases.map(|(bytes, nanos)| steady(Task::example(bytes), nanos)))]);
-        let series = &found[0].series[0];
-        assert_eq!(series.peak(), Some((Bandwidth(3.2), Bytes(8000))));
-        assert_eq!((series.latency(), series.half_peak()), (Some((Nanos(1000), Bytes(8))), Some(Bytes(4000))));
     }
 }

@@ -1,0 +1,90 @@
+//! One line on a chart, and its headline figures.
+
+use std::sync::Arc;
+
+use super::Metric;
+use crate::model::{Case, CaseId, Check};
+use crate::units::{Bandwidth, Bytes, Nanos};
+
+#[derive(Clone)]
+pub struct Series {
+    /// The backend, and whatever else tells it from the panel's other series.
+    pub label: String,
+    pub source: usize,
+    /// Ascending in size, and never empty.
+    pub cases: Vec<(CaseId, Arc<Case>)>,
+}
+
+impl Series {
+    pub fn first(&self) -> &Case {
+        &self.cases[0].1
+    }
+
+    pub(super) fn usual_hue(&self) -> usize {
+        match self.first().backend.as_str() {
+            "mpi" | "cpu" => 0,
+            "ring" => 1,
+            "nccl" | "rccl" | "gpu" => 2,
+            "mpi-nonblocking" | "gpu-host-sum" => 3,
+            "mpi-cuda" => 4,
+            "host-transfer" => 5,
+            _ => 6,
+        }
+    }
+
+    pub fn largest(&self) -> &Case {
+        &self.cases[self.cases.len() - 1].1
+    }
+
+    pub fn at(&self, size: Bytes) -> Option<&(CaseId, Arc<Case>)> {
+        self.cases.binary_search_by_key(&size, |(_, case)| case.bytes).ok().map(|index| &self.cases[index])
+    }
+
+    /// The cases whose times can be trusted.
+    pub fn measured(&self) -> impl DoubleEndedIterator<Item = &Case> {
+        self.cases
+            .iter()
+            .map(|(_, case)| case.as_ref())
+            .filter(|case| case.time_ns.is_some() && case.check != Check::Failed)
+    }
+
+    /// busbw where there is one, else algbw.
+    pub fn rate_metric(&self) -> Metric {
+        Metric::Busbw.or_available(self.largest())
+    }
+
+    pub fn peak(&self) -> Option<(Bandwidth, Bytes)> {
+        let metric = Some(self.rate_metric()).filter(|&metric| metric != Metric::Latency)?;
+        let rates = self.measured().filter_map(|case| Some((Bandwidth(metric.of(case)?), case.bytes)));
+        rates.max_by(|a, b| a.0.0.total_cmp(&b.0.0))
+    }
+
+    /// The time of the smallest size, and that size. An empty message times a shortcut, so it counts only alone.
+    pub fn latency(&self) -> Option<(Nanos, Bytes)> {
+        let case = self.measured().find(|case| case.bytes.0 > 0).or_else(|| self.measured().next())?;
+        Some((case.time_ns?, case.bytes))
+    }
+
+    /// The smallest size that reaches half the peak.
+    pub fn half_peak(&self) -> Option<Bytes> {
+        let (half, metric) = (self.peak()?.0.0 / 2.0, self.rate_metric());
+        self.measured().find(|case| metric.of(case) >= Some(half)).map(|case| case.bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::examples::{source, steady};
+    use crate::analysis::panels::panels;
+    use crate::model::Task;
+
+    #[test]
+    fn headline_figures() {
+        let cases = [(8, 1000), (1000, 1100), (4000, 2000), (8000, 2500), (16_000, 8000)];
+        let found = panels(&[source("a", cases.map(|(bytes, nanos)| steady(Task::example(bytes), nanos)))]);
+        let series = &found[0].series[0];
+        assert_eq!(series.peak(), Some((Bandwidth(3.2), Bytes(8000))));
+        assert_eq!((series.latency(), series.half_peak()), (Some((Nanos(1000), Bytes(8))), Some(Bytes(4000))));
+    }
+}
