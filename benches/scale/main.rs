@@ -112,7 +112,8 @@ fn check_the_slow_rank_shows(study: &Study, ranks: usize) {
         .chunks(SCREEN.width.into())
         .map(|row| row.iter().map(ratatui::buffer::Cell::symbol).collect())
         .collect();
-    let header = rows.iter().position(|row| row.contains("late by")).expect("the list is drawn");
+    let header =
+        rows.iter().position(|row| row.contains(" late ") && row.contains(" host ")).expect("the list is drawn");
     assert_eq!(
         rows[header + 1].split_whitespace().nth(1),
         Some(slow.to_string().as_str()),

@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use super::args::Inputs;
 use super::files::is_stdin;
 use crate::analysis::Source;
-use crate::import::{Hints, ImportError, Importer, LARGEST_LOG};
+use crate::import::{Hints, ImportError, Importer, JSON_KEYS, LARGEST_LOG};
 use crate::model::Profile;
 use crate::store::{self, ReadError};
 
@@ -40,6 +40,9 @@ pub fn open(path: &Path) -> Result<Contents> {
         && (head.len() as u64) < HEAD
         && text.by_ref().take(1).read_to_end(&mut head)? > 0
     {}
+    if head.trim_ascii().is_empty() && (head.len() as u64) < HEAD {
+        bail!("it is empty");
+    }
     if head.ends_with(b"{") {
         text.by_ref().take(HEAD).read_to_end(&mut head)?;
     }
@@ -52,7 +55,7 @@ pub fn open(path: &Path) -> Result<Contents> {
 fn is_one_json_document(head: &[u8]) -> bool {
     let mut values = serde_json::Deserializer::from_slice(head).into_iter::<IgnoredAny>();
     head.trim_ascii_start().starts_with(b"{")
-        && (["\"format_version\"", "\"nccl_version\""].iter().any(|key| String::from_utf8_lossy(head).contains(key))
+        && (JSON_KEYS.iter().any(|key| String::from_utf8_lossy(head).contains(key))
             || match values.next() {
                 Some(Ok(_)) => head[values.byte_offset()..].trim_ascii().is_empty(),
                 Some(Err(error)) => error.is_eof(),

@@ -22,6 +22,8 @@ use crate::units::Bytes;
 /// Far above the largest machines, which have a few hundred thousand GPUs or cores to a job.
 pub const MOST_RANKS: usize = 1 << 20;
 const MOST_CASES: usize = 100_000;
+/// Keys near the start of a profile, and of the JSON of nccl-tests.
+pub const JSON_KEYS: [&str; 2] = ["\"format_version\"", "\"nccl_version\""];
 
 /// What the user knows and a log may not say. What a log does say wins.
 #[derive(Clone, Debug, Default)]
@@ -99,6 +101,7 @@ impl Importer {
             if text.trim().is_empty() {
                 continue;
             }
+            self.ledger.has_json |= JSON_KEYS.iter().any(|key| text.contains(key));
             let line = Line { text, is_whole };
             // A table ends where another tool's begins, so that no row is ever read under the wrong header.
             if osu::is_title(text) || imb::is_title(text) || pssg::is_title(text) {

@@ -53,6 +53,8 @@ pub struct Ledger {
     /// NCCL's version on each host that said.
     pub nccl_versions: BTreeMap<String, String>,
     pub unusable_rows: usize,
+    /// Whether a line looked like part of a profile, or of the JSON of nccl-tests.
+    pub has_json: bool,
     tools: BTreeSet<String>,
     runs: u32,
     /// Runs that ended early.
@@ -79,6 +81,7 @@ impl Ledger {
             job: None,
             nccl_versions,
             unusable_rows: 0,
+            has_json: false,
             tools,
             runs: 0,
             stumbles,
@@ -176,6 +179,7 @@ impl Ledger {
             None if !skipped.is_empty() => {
                 format!("it has only tables that are no collective of collscope's: {}", abridged(&skipped))
             }
+            None if self.has_json => "it has other text before its JSON: keep only the part in braces".into(),
             None if self.software.nccl.is_some() || !self.profile.transports.is_empty() => {
                 "it has NCCL's debug lines, but no table of times".into()
             }

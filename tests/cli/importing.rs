@@ -121,7 +121,7 @@ fn import_joins_logs_into_a_profile_without_their_secrets() {
     sandbox.write("empty", "");
     sandbox
         .run(&format!("collscope import {logs} empty --ranks 4 --output q.json"))
-        .refuses("cannot read empty: it holds no usable result");
+        .refuses("cannot read empty: it is empty");
 }
 
 #[test]

@@ -87,6 +87,8 @@ fn damaged_and_newer_profiles_are_refused_with_the_cause() {
         (with("/job/ranks/0/host", json!(7)), "do not agree"),
         (with("/cases/0/per_rank/late_ns", json!([1])), "do not agree"),
         (with("/cases/0/bytes", json!(-1)), "the profile is damaged"),
+        (" \n".into(), "it is empty"),
+        (format!("```json\n{good:#}\n```\n"), "other text before its JSON"),
         (json!({"name": "x"}).to_string(), "no collscope profile"),
     ] {
         sandbox.write("p.json", contents);

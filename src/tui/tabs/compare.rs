@@ -89,7 +89,14 @@ pub fn draw(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffe
             .collect()
     };
     let selected = outcomes.iter().position(|outcome| outcome.bytes == selection.size);
-    grid::draw(&columns, outcomes.len(), selected, row, boxed("By size", "", table, buffer), buffer);
+    grid::draw(
+        &columns,
+        outcomes.len(),
+        selected,
+        row,
+        boxed(&format!("{} by size", duel.candidate.label), "", table, buffer),
+        buffer,
+    );
 }
 
 fn draw_ratios(duel: &Duel, selection: &Selection, area: Rect, buffer: &mut Buffer) {

@@ -23,7 +23,7 @@ pub fn draw(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffe
     let [top, cursor] = Layout::vertical([Constraint::Fill(1), Constraint::Length(cursor_height)]).areas(area);
     let [chart, table] = Layout::horizontal([
         Constraint::Fill(1),
-        Constraint::Length(if is_roomy(area) { 37 + area.width / 160 * 18 } else { 0 }),
+        Constraint::Length(if is_roomy(area) { 37 + area.width / 160 * 14 } else { 0 }),
     ])
     .areas(top);
     charts::curves(dashboard, study, charts::held(dashboard, study, chart, buffer), buffer);
@@ -98,6 +98,10 @@ fn draw_table(selection: &Selection, area: Rect, buffer: &mut Buffer) {
     let mut columns = columns(numbers("size", 8));
     if series.first().per_rank.phases.is_empty() {
         columns.pop();
+    }
+    // Beside the chart, the cursor's box has the rest.
+    if inside.width < 56 {
+        columns.truncate(5);
     }
     grid::draw(&columns, series.cases.len(), selected, row, inside, buffer);
 }

@@ -5,7 +5,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use crate::model::{Case, Phase, Profile, Workload};
+use crate::model::{Case, Memory, Phase, Profile, Workload};
 use crate::stats::median_of;
 use crate::tui::theme::{MUTED, SERIES};
 use crate::tui::widgets::grid::{self, cell, numbers, text, words};
@@ -54,6 +54,7 @@ pub fn draw(profile: &Profile, case: &Case, ranks: &[Rank], selected: usize, are
         numbers(if is_dot { "kernel" } else { "own time" }, 9),
         numbers("GPU use", 7),
     ];
+    let columns = &columns[..if case.memory == Memory::Gpu { 4 } else { 3 }];
     let row = |index: usize| {
         let (rank, mut reached, mut drawn) = (ranks[index], 0.0, 0);
         let segment = |(_, times, look): &(Phase, &[Nanos], usize)| {
@@ -73,7 +74,7 @@ pub fn draw(profile: &Profile, case: &Case, ranks: &[Rank], selected: usize, are
     let key_rows = if area.width >= 90 { 1 } else { stack.len().div_ceil(2) as u16 };
     let [bars, key] = Layout::vertical([Constraint::Fill(1), Constraint::Length(key_rows)]).areas(area);
     let shown = crate::tui::widgets::page(selected, ranks.len(), usize::from(bars.height).saturating_sub(1));
-    grid::draw(&columns, shown.len(), None, |visible| row(shown.start + visible), bars, buffer);
+    grid::draw(columns, shown.len(), None, |visible| row(shown.start + visible), bars, buffer);
     let entry = |(phase, times, look): &(Phase, &[Nanos], usize)| {
         let time = ranks.get(selected).map(|&rank| times[rank].to_string()).unwrap_or_default();
         [block(*look, 2), Span::styled(format!(" {phase} "), MUTED), Span::raw(format!("{time}  "))]

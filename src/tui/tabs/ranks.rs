@@ -90,10 +90,10 @@ fn draw_list(
     let columns = [
         numbers("rank", 5),
         words("host", host_width),
-        numbers("late by", 7),
+        numbers("late", 7),
         numbers("last", 4),
-        numbers("own time", 8),
-        numbers("slowest", 7),
+        numbers("time", 7),
+        numbers("max", 7),
         numbers("cpu", 4),
     ];
     let (times, cpu) = (&case.per_rank, &profile.telemetry.busy_cpu_percent);

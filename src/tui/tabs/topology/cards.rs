@@ -28,8 +28,8 @@ pub struct Deck<'a> {
 }
 
 impl Deck<'_> {
-    /// Builds only the cards that show.
-    pub fn draw(&self, card: impl Fn(usize) -> Card, area: Rect, buffer: &mut Buffer) {
+    /// Builds only the cards that show. Returns the rows that they took.
+    pub fn draw(&self, card: impl Fn(usize) -> Card, area: Rect, buffer: &mut Buffer) -> u16 {
         let across = usize::from(area.width / self.least_width).clamp(1, self.count.max(1));
         let width = (area.width / across as u16).min(self.least_width * 2);
         let header = if self.bus.is_some() { 2 } else { 0 };
@@ -41,6 +41,7 @@ impl Deck<'_> {
         let rows =
             page(self.selected / across, self.count.div_ceil(across), (area.height / usual_height).max(1).into());
         let hidden = self.count - (self.count.min(rows.end * across) - rows.start * across);
+        let height = rows.len() as u16 * usual_height;
         for (place, row) in rows.enumerate() {
             let band = Rect { y: area.y + place as u16 * usual_height, height: usual_height, ..area };
             if let Some(bus) = self.bus {
@@ -61,5 +62,6 @@ impl Deck<'_> {
                 lines(card.lines.into_iter().skip(shown.start), inside, buffer);
             }
         }
+        height
     }
 }

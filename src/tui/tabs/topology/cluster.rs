@@ -18,11 +18,14 @@ use crate::tui::widgets::lines;
 /// Up to this many ranks of a NUMA node get a line each.
 const LISTED_RANKS: usize = 4;
 
-pub fn draw(study: &Study, selected: usize, area: Rect, buffer: &mut Buffer) {
-    let [body, legend] = Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(area);
+/// Returns what is left of the area.
+pub fn draw(study: &Study, selected: usize, area: Rect, buffer: &mut Buffer) -> Rect {
+    let body = Rect { height: area.height.saturating_sub(1), ..area };
     let bus = (study.subject().job.hosts.len() > 1).then_some("network");
     let deck = Deck { bus, count: study.host_groups.len(), selected, least_width: 40 };
-    deck.draw(|index| card(study, &study.host_groups[index], index == selected), body, buffer);
+    let height = deck.draw(|index| card(study, &study.host_groups[index], index == selected), body, buffer);
+    let [_, legend, rest] =
+        Layout::vertical([Constraint::Length(height), Constraint::Length(1), Constraint::Fill(1)]).areas(area);
     let (slow, very_slow) = (theme::severity(Severity::Warning).0, theme::severity(Severity::Error).0);
     let key = [
         ("━ like its peers ", GOOD),
@@ -37,6 +40,7 @@ pub fn draw(study: &Study, selected: usize, area: Rect, buffer: &mut Buffer) {
         legend,
         buffer,
     );
+    rest
 }
 
 /// The slowest of the group's hosts, sending and receiving.

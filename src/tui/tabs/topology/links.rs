@@ -22,7 +22,7 @@ pub fn draw(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &mut B
     let Some(map) = chosen(dashboard, study) else { return draw_map(dashboard, study, area, buffer) };
     let is_wide = area.width >= 120;
     let [heat_map, list] =
-        Layout::horizontal([Constraint::Fill(1), Constraint::Length(if is_wide { 66 } else { 38 })]).areas(area);
+        Layout::horizontal([Constraint::Fill(1), Constraint::Length(if is_wide { 71 } else { 38 })]).areas(area);
     draw_map(dashboard, study, heat_map, buffer);
     let end = |rank: Rank| printable(&format!("{rank} {}", study.subject().job.host_name(rank).unwrap_or_default()));
     let name_width = if is_wide { 12 } else { 7 };

@@ -23,6 +23,7 @@ use crate::tui::theme::{ACCENT, MUTED};
 use crate::tui::widgets::{boxed, explain, lines};
 
 const VIEWS: [&str; 4] = ["picture", "links", "device matrix", "ring"];
+const LEAST_MAP_HEIGHT: u16 = 8;
 
 pub fn draw(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &mut Buffer) {
     if study.host_groups.is_empty() {
@@ -60,7 +61,12 @@ fn draw_picture(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &m
     let gpus = study.subject().job.gpus_of(group.hosts[0].0);
     dashboard.path.truncate(if gpus.is_empty() { 2 } else { 3 });
     match dashboard.path.len() {
-        1 => cluster::draw(study, selected, area, buffer),
+        1 => {
+            let rest = cluster::draw(study, selected, area, buffer);
+            if !study.link_maps.is_empty() && rest.height >= LEAST_MAP_HEIGHT {
+                links::draw_map(dashboard, study, rest, buffer);
+            }
+        }
         2 => host::draw(dashboard, study, group, area, buffer),
         _ => {
             let gpu = gpus.start + dashboard.row_at(1, gpus.len());
