@@ -14,11 +14,20 @@ const PCIE_LANE: [f64; 6] = [0.25, 0.5, 0.985, 1.969, 3.938, 7.563];
 pub struct Ceiling {
     pub rate: Bandwidth,
     /// Where it comes from, and what it assumes.
-    pub basis: String,
+    basis: String,
 }
 
 impl Ceiling {
-    pub fn of(profile: &Profile, memory: Memory) -> Option<Self> {
+    /// The basis and, where the peak is clearly above the ceiling, how that can be.
+    pub fn explanation(&self, peak: Option<Bandwidth>) -> String {
+        if peak.is_some_and(|peak| peak.0 > 1.1 * self.rate.0) {
+            return format!("{}; caches, bursts and switches that reduce can beat it", self.basis);
+        }
+        self.basis.clone()
+    }
+
+    /// Goes by the links of the sweep nearest to `run`.
+    pub fn of(profile: &Profile, memory: Memory, run: u32) -> Option<Self> {
         let job = &profile.job;
         // One pair uses one port, and would understate a collective that uses several.
         let is_multi_rail = job.hosts.len() > 1 && job.hosts.iter().all(|host| ports(host).len() > 1);
@@ -28,18 +37,19 @@ impl Ceiling {
         if job.ranks.len() < 2 {
             None
         } else if is_multi_rail || has_nvlink {
-            rated().or_else(|| measured(profile, memory))
+            rated().or_else(|| measured(profile, memory, run))
         } else {
-            measured(profile, memory).or_else(rated)
+            measured(profile, memory, run).or_else(rated)
         }
     }
 }
 
-fn measured(profile: &Profile, memory: Memory) -> Option<Ceiling> {
+fn measured(profile: &Profile, memory: Memory, run: u32) -> Option<Ceiling> {
     // host-transfer's links say nothing of what joins the GPUs.
     let direct = profile.links.iter().filter(|matrix| matrix.backend != Backend::HostTransfer.to_string());
-    let matrix =
-        direct.rev().find(|matrix| matrix.settled && matrix.memory == memory && matrix.bytes >= SHORTEST_MESSAGE)?;
+    let matrix = direct
+        .filter(|matrix| matrix.settled && matrix.memory == memory && matrix.bytes >= SHORTEST_MESSAGE)
+        .min_by_key(|matrix| matrix.run.abs_diff(run))?;
     let next: HashMap<_, _> = matrix.endpoints.iter().zip(matrix.endpoints.iter().cycle().skip(1)).collect();
     let slowest =
         matrix.links.iter().filter(|link| next.get(&link.from) == Some(&&link.to)).max_by_key(|link| link.time())?;
@@ -155,7 +165,15 @@ mod tests {
     }
 
     fn rate(profile: &Profile) -> Bandwidth {
-        Ceiling::of(profile, Memory::Gpu).unwrap().rate
+        Ceiling::of(profile, Memory::Gpu, 1).unwrap().rate
+    }
+
+    #[test]
+    fn a_sweep_keeps_its_own_ceiling_after_a_rerun() {
+        let mut profile = with_links(with_links(cluster(1, 2, 0), Backend::Nccl, 20), Backend::Nccl, 10);
+        std::sync::Arc::make_mut(&mut profile.links[1]).run = 2;
+        let rates = [1, 2, 3].map(|run| Ceiling::of(&profile, Memory::Gpu, run).unwrap().rate);
+        assert_eq!(rates, [20.0, 10.0, 10.0].map(Bandwidth));
     }
 
     #[test]

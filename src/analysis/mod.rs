@@ -13,7 +13,7 @@ mod series;
 mod standings;
 mod status;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use ceiling::Ceiling;
@@ -55,7 +55,8 @@ pub struct Study {
     pub status: Status,
     /// Of the subject, like `ceilings`.
     pub link_maps: Vec<LinkMap>,
-    ceilings: BTreeMap<Memory, Ceiling>,
+    /// By memory and sweep.
+    ceilings: BTreeMap<(Memory, u32), Ceiling>,
 }
 
 impl Study {
@@ -65,9 +66,11 @@ impl Study {
         let host_groups = hosts::fold(&sources[0].profile.job, &findings);
         let subject = &sources[0].profile;
         let link_maps = subject.links.iter().map(|matrix| LinkMap::of(&subject.job, matrix)).collect();
-        let ceilings = [Memory::Host, Memory::Gpu]
+        let runs: BTreeSet<u32> = subject.links.iter().map(|matrix| matrix.run).chain([0]).collect();
+        let ceilings = runs
             .into_iter()
-            .filter_map(|memory| Some((memory, Ceiling::of(subject, memory)?)))
+            .flat_map(|run| [(Memory::Host, run), (Memory::Gpu, run)])
+            .filter_map(|(memory, run)| Some(((memory, run), Ceiling::of(subject, memory, run)?)))
             .collect();
         Self { status: Status::of(&sources[0]), link_maps, ceilings, sources, panels, findings, host_groups }
     }
@@ -77,7 +80,8 @@ impl Study {
         let case = series.largest();
         // host-transfer goes through host memory, whatever joins the GPUs.
         let memory = if case.backend == Backend::HostTransfer.to_string() { Memory::Host } else { case.memory };
-        self.ceilings.get(&memory).filter(|_| series.source == 0 && case.busbw_at(Nanos(1)).is_some())
+        let (_, ceiling) = self.ceilings.range((memory, 0)..=(memory, case.run)).next_back()?;
+        Some(ceiling).filter(|_| series.source == 0 && case.busbw_at(Nanos(1)).is_some())
     }
 
     pub fn subject(&self) -> &Profile {

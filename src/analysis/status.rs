@@ -1,7 +1,7 @@
 //! How far a run has come.
 
 use super::Source;
-use crate::model::{Activity, Case, Check, Ending, Length, Profile};
+use crate::model::{Activity, Case, Check, Ending, Kind, Length, Profile};
 use crate::text::counted;
 
 /// The rounds after which most cases settle.
@@ -16,6 +16,8 @@ pub struct Status {
     pub cases: usize,
     /// From 0 to 1; `None` for a run without end.
     pub fraction: Option<f64>,
+    /// What a live run has yet to do, and so could still find fault with.
+    pub pending: Option<&'static str>,
     pub verification: String,
     /// `2 ranks on 1 host`.
     pub extent: String,
@@ -47,7 +49,10 @@ impl Status {
                     / cases as f64,
             ),
         };
+        let is_partial_log =
+            profile.plan.is_none() && profile.findings.iter().any(|found| found.kind == Kind::Incomplete);
         let state = match (profile.ending, profile.activity) {
+            (Some(Ending::Completed), _) if is_partial_log => "incomplete".into(),
             (Some(Ending::Completed), _) | (None, Activity::Idle) => "done".into(),
             (Some(Ending::Quit), _) => "stopped".into(),
             (Some(Ending::WrongResults), _) => "wrong results".into(),
@@ -61,7 +66,21 @@ impl Status {
             (None, Activity::Holding) => "holding".into(),
         };
         let is_bad = matches!(profile.ending, Some(Ending::WrongResults | Ending::RankDied | Ending::Hang));
-        Self { state, is_bad, settled, cases, fraction, verification: verification(profile), extent: extent(profile) }
+        let pending = if profile.links.iter().any(|matrix| matrix.run == run && !matrix.settled) {
+            Some("the links are still to be measured")
+        } else {
+            (settled < cases).then_some("the sweep goes on")
+        };
+        Self {
+            state,
+            is_bad,
+            settled,
+            cases,
+            fraction,
+            pending: pending.filter(|_| source.live),
+            verification: verification(profile),
+            extent: extent(profile),
+        }
     }
 }
 

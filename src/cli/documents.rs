@@ -14,14 +14,11 @@ fn gate(has_failed: bool) -> Exit {
 
 pub fn report(arguments: &ReportArgs) -> Result<Exit> {
     let study = Study::of(inputs::load_all(&arguments.inputs)?);
-    files::emit(arguments.output.as_deref(), &arguments.inputs.files, |out| {
-        report::write(arguments.format, &study, out)
-    })?;
+    let by_name = || report::Format::of_file(arguments.output.as_deref()?);
+    let format = arguments.format.or_else(by_name).unwrap_or(report::Format::Text);
+    files::emit(arguments.output.as_deref(), &arguments.inputs.files, |out| report::write(format, &study, out))?;
     // These formats have no place for findings, and a script should not be the only one to miss them.
-    if matches!(
-        arguments.format,
-        report::Format::Csv | report::Format::Svg | report::Format::Trace | report::Format::NcclTests
-    ) {
+    if matches!(format, report::Format::Csv | report::Format::Svg | report::Format::Trace | report::Format::NcclTests) {
         say_troubles(&study);
     }
     Ok(gate(arguments.fail_on.is_some_and(|least| least.is_met(&study.findings))))
@@ -34,6 +31,9 @@ fn say_troubles(study: &Study) {
 }
 
 pub fn compare(arguments: &CompareArgs) -> Result<Exit> {
+    if arguments.fail_over.is_some() && arguments.inputs.files.len() == 1 && arguments.backends.is_none() {
+        bail!("--fail-over needs a base and a candidate: name a second file, or two backends with --backends");
+    }
     let study = Study::of(inputs::load_all(&arguments.inputs)?);
     let comparison = Comparison::of(&study, arguments.backends.as_ref()).map_err(|reason| anyhow!(reason))?;
     if arguments.fail_over.is_some() && comparison.duels.is_empty() {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+use crate::report::Format;
 use crate::store;
 
 pub fn is_stdin(path: &Path) -> bool {
@@ -15,6 +16,9 @@ pub fn is_stdin(path: &Path) -> bool {
 pub fn check_profile_path(output: &Path) -> Result<()> {
     if is_stdin(output) {
         bail!("a profile is saved to a file, not to stdout: name one, then use `collscope report FILE --format json`");
+    }
+    if Format::of_file(output).is_some_and(|format| format != Format::Json) {
+        bail!("a profile is JSON: save it as .json, then use `collscope report FILE -o {}`", output.display());
     }
     store::check_writable(output).with_context(|| format!("cannot save the profile to {}", output.display()))
 }

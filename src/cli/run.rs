@@ -130,10 +130,12 @@ fn check_files(output: &Path, baseline: Option<&PathBuf>) -> Result<Option<Sourc
 fn blank_profile() -> Profile {
     let arguments =
         std::env::args_os().skip(1).map(|argument| crate::model::without_secrets(&argument.to_string_lossy()));
+    // The ring and dot are collscope's own code, and slower in such a build.
+    let build = if cfg!(debug_assertions) { " (debug build)" } else { "" };
     Profile {
         command: ["collscope".to_owned()].into_iter().chain(arguments).collect(),
         started: Some(jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()),
-        ..Profile::new(format!("collscope {}", env!("CARGO_PKG_VERSION")))
+        ..Profile::new(format!("collscope {}{build}", env!("CARGO_PKG_VERSION")))
     }
 }
 

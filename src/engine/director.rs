@@ -19,6 +19,7 @@ use crate::units::MIB;
 const CLOCK_PERIODS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
 /// A long run verifies each case again after this many rounds.
 const ROUNDS_PER_CHECK: usize = 32;
+const LONGEST_WAIT_FOR_LINKS: Duration = Duration::from_secs(3);
 
 pub struct Director<'a, 'b> {
     worker: &'a mut Worker<'b>,
@@ -151,17 +152,19 @@ impl<'a, 'b> Director<'a, 'b> {
         }
         match (activity, self.held) {
             (Activity::Holding, Some(case)) => self.visit(case)?,
-            // Links come after the first round, which puts every curve on screen.
-            (Activity::Sweeping, _)
-                if !self.surveys.is_empty() && self.queue.front().is_none_or(|&case| self.paces[case].0.rounds > 0) =>
-            {
-                self.measure_links()?;
-            }
+            (Activity::Sweeping, _) if self.are_links_due() => self.measure_links()?,
             (Activity::Sweeping, _) => self.sweep()?,
             (Activity::Idle, _) if !self.stay => self.leaving = true,
             _ => self.worker.ordered(&Step::Rest).rest(),
         }
         Ok(())
+    }
+
+    /// Links come after the first round, which puts every curve on screen. A slow link makes that round long, and
+    /// must not wait for it to be named.
+    fn are_links_due(&self) -> bool {
+        let has_curves = self.queue.front().is_none_or(|&case| self.paces[case].0.rounds > 0);
+        !self.surveys.is_empty() && (has_curves || self.swept >= LONGEST_WAIT_FOR_LINKS)
     }
 
     fn report_usage(&mut self) {

@@ -1,12 +1,14 @@
 //! One workload at one size on one backend, and what was measured of it.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use super::{Memory, Phase, Placement, RankTimes, Task, Timing, Workload};
 use crate::collective::{Collective, DataType, Op, dot};
-use crate::stats::{Histogram, Thinned, median, median_interval};
+use crate::stats::{Difference, Histogram, Thinned, median, median_interval};
 use crate::text::joined;
 use crate::units::{Bandwidth, Bytes, Nanos, Rank};
 
@@ -33,9 +35,9 @@ pub struct Case {
     /// Whether measuring this case has finished.
     pub settled: bool,
     pub samples: Option<u64>,
-    /// The median of the rounds' medians.
+    /// The median of the rounds' medians; over several launches, the geometric mean of each one's.
     pub time_ns: Option<Nanos>,
-    /// The 95% interval of that median; null below six rounds.
+    /// Its 95% interval; null for one launch of under six rounds.
     pub interval_ns: Option<(Nanos, Nanos)>,
     pub min_ns: Option<Nanos>,
     pub p99_ns: Option<Nanos>,
@@ -127,15 +129,32 @@ impl Case {
         let Some(median_ns) = median(batch.samples.iter().copied()) else { return };
         self.rounds.push(Round { launch, at_ns: batch.at, span_ns: batch.span, median_ns }, ROUNDS_KEPT);
         batch.samples.iter().for_each(|&sample| self.histogram.add(sample));
-        let medians = self.rounds.kept().iter().map(|round| round.median_ns);
-        self.time_ns = median(medians.clone());
-        self.interval_ns = median_interval(medians);
         self.samples = Some(self.samples.unwrap_or(0) + batch.samples.len() as u64);
         self.min_ns = batch.samples.iter().copied().chain(self.min_ns).min();
+        (self.time_ns, self.interval_ns) = self.estimate();
         // The histogram rounds, which must not put p99 below the exact median.
         self.p99_ns = self.histogram.percentile(99).max(self.time_ns);
         (self.wait_ns, self.transfer_ns) = batch.split.unzip();
         self.per_rank = batch.per_rank;
+    }
+
+    /// The logarithm of each launch's median round, by launch.
+    pub fn launch_logarithms(&self) -> BTreeMap<u32, f64> {
+        let logarithm = |rounds: &[Round]| {
+            Some((rounds[0].launch, (median(rounds.iter().map(|round| round.median_ns))?.0.max(1) as f64).ln()))
+        };
+        self.rounds.kept().chunk_by(|a, b| a.launch == b.launch).filter_map(logarithm).collect()
+    }
+
+    /// Launches differ more than the rounds of one, so where there are several they are the units.
+    fn estimate(&self) -> (Option<Nanos>, Option<(Nanos, Nanos)>) {
+        let Some(launches) = Difference::of_pairs(&self.launch_logarithms().into_values().collect::<Vec<_>>()) else {
+            let medians = self.rounds.kept().iter().map(|round| round.median_ns);
+            return (median(medians.clone()), median_interval(medians));
+        };
+        let time = |logarithm: f64| Nanos(logarithm.exp().round() as u64).max(self.min_ns.unwrap_or_default());
+        let (low, high) = launches.interval(0.05);
+        (Some(time(launches.mean)), Some((time(low), time(high))))
     }
 
     pub fn has_result(&self) -> bool {
@@ -205,22 +224,29 @@ impl Case {
 mod tests {
     use super::*;
 
+    /// Each round is its launch, its time and its number of samples.
+    fn recorded(rounds: &[(u32, u64, usize)]) -> Case {
+        let mut case = Case::new(&Task::example(4000), 1, 4);
+        for &(launch, time, count) in rounds {
+            let (samples, per_rank) = (vec![Nanos(time); count], RankTimes::default());
+            case.record(Batch { at: Nanos(0), span: Nanos(1), samples, split: None, per_rank }, launch);
+        }
+        case
+    }
+
     #[test]
     fn rounds_are_the_units_of_the_median_and_its_interval() {
-        let mut case = Case::new(&Task::example(4000), 1, 4);
-        for (time, count) in [(1000, 1), (1010, 1), (990, 1), (1000, 1), (1000, 1), (5000, 100)] {
-            let batch = Batch {
-                at: Nanos(0),
-                span: Nanos(1),
-                samples: vec![Nanos(time); count],
-                split: None,
-                per_rank: RankTimes::default(),
-            };
-            case.record(batch, 0);
-        }
+        let case = recorded(&[(0, 1000, 1), (0, 1010, 1), (0, 990, 1), (0, 1000, 1), (0, 1000, 1), (0, 5000, 100)]);
         assert_eq!(case.time_ns, Some(Nanos(1000)));
         assert_eq!(case.interval_ns, Some((Nanos(990), Nanos(5000))));
         assert_eq!((case.samples, case.min_ns, case.p99_ns), (Some(105), Some(Nanos(990)), Some(Nanos(5000))));
         assert_eq!((case.algbw(), case.busbw()), (Some(Bandwidth(4.0)), Some(Bandwidth(6.0))));
+    }
+
+    #[test]
+    fn launches_are_the_units_where_there_are_several() {
+        let case = recorded(&[vec![(0, 1000, 1); 20], vec![(1, 2000, 1), (2, 4000, 1)]].concat());
+        // The logarithms' standard error is ln 2 over the root of 3, and t is 4.303: 5.595 times, either way.
+        assert_eq!((case.time_ns, case.interval_ns), (Some(Nanos(2000)), Some((Nanos(1000), Nanos(11_190)))));
     }
 }

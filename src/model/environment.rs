@@ -25,7 +25,7 @@ pub fn is_tuning_variable(name: &str) -> bool {
         "CUDA_DEVICE_",
     ];
     // Launchers pass their own addresses and each rank's identity under the same prefixes.
-    const WIRING: [&str; 13] = [
+    const WIRING: [&str; 14] = [
         "OMPI_MCA_orte_",
         "OMPI_MCA_ess",
         "OMPI_MCA_pmix",
@@ -35,6 +35,7 @@ pub fn is_tuning_variable(name: &str) -> bool {
         "OMPI_MCA_num_procs",
         "OMPI_MCA_cpu_type",
         "OMPI_MCA_mpi_oversubscribe",
+        "OMPI_MCA_rmaps_base_oversubscribe",
         "MPIR_CVAR_CH3_INTERFACE_HOSTNAME",
         "I_MPI_HYDRA_UUID",
         "I_MPI_INFO_",

@@ -3,9 +3,11 @@
 use super::document::{Block, Table, cell, section};
 use super::profile::headline_cells;
 use crate::analysis::{Comparison, Duel, Outcome, Scale};
-use crate::text::{abridged, joined};
+use crate::stats::median_of;
+use crate::text::{abridged, counted, joined};
 
-const LAUNCH_NOTE: &str = "Note: times by size are geometric means over launches; peak and latency are as in each side's report, or its last repeat.";
+const REPEATS_NOTE: &str =
+    "Note: times by size are geometric means over a log's repeats; peak and latency are of its last.";
 
 pub fn answer(comparison: &Comparison, gate: Option<f64>) -> Vec<Block> {
     let sentence = |duel: &Duel| {
@@ -24,11 +26,7 @@ pub fn answer(comparison: &Comparison, gate: Option<f64>) -> Vec<Block> {
 pub fn document(comparison: &Comparison, gate: Option<f64>) -> Vec<Block> {
     let mut blocks = answer(comparison, gate);
     blocks.extend(comparison.duels.iter().flat_map(|duel| section(&duel.title(), details(duel))));
-    let changes = comparison
-        .differences
-        .iter()
-        .map(|change| vec![change.what.clone(), change.base.clone(), change.candidate.clone()]);
-    blocks.extend(section("What differed", Table::block(&["", "base", "candidate"], 3, changes)));
+    blocks.extend(changes(comparison));
     let scale = |scale: &Scale| {
         let ratio = scale.peak_ratio.map(|ratio| format!("{ratio:.2}x"));
         vec![
@@ -41,9 +39,17 @@ pub fn document(comparison: &Comparison, gate: Option<f64>) -> Vec<Block> {
             cell(scale.latency_bytes),
         ]
     };
-    let header = ["workload", "backend", "ranks", "peak", "of the first", "latency", "at"];
+    let header = ["workload", "backend", "ranks", "peak", "of the first", "latency", "of size"];
     blocks.extend(section("Scaling", Table::block(&header, 2, comparison.scaling.iter().map(scale))));
     blocks
+}
+
+pub fn changes(comparison: &Comparison) -> Vec<Block> {
+    let changes = comparison
+        .differences
+        .iter()
+        .map(|change| vec![change.what.clone(), change.base.clone(), change.candidate.clone()]);
+    section("What differed", Table::block(&["", "base", "candidate"], 3, changes))
 }
 
 fn gate_verdict(comparison: &Comparison, percent: f64) -> String {
@@ -56,22 +62,29 @@ fn gate_verdict(comparison: &Comparison, percent: f64) -> String {
         )
     };
     let regressions: Vec<String> = comparison.regressions(percent).map(slower).collect();
-    let undecided = comparison
-        .duels
-        .iter()
-        .flat_map(|duel| &duel.outcomes)
-        .filter(|outcome| outcome.interval.is_some_and(|(_, high)| high > 1.0 + percent / 100.0))
-        .count();
     match comparison.breakage {
         Some(reason) => format!("Gate FAILED: the candidate {reason}."),
         None if !regressions.is_empty() => {
             format!("Gate FAILED: more than {percent}% slower in {}.", abridged(&regressions))
         }
-        None if undecided > 0 => format!(
-            "Gate passed: nothing is shown to be more than {percent}% slower, though at {undecided} of the sizes the noise could hide that."
-        ),
-        None => format!("Gate passed: nothing is more than {percent}% slower."),
+        None => pass(comparison, percent),
     }
+}
+
+/// A pass says how much it could have missed.
+fn pass(comparison: &Comparison, percent: f64) -> String {
+    let outcomes = || comparison.duels.iter().flat_map(|duel| &duel.outcomes);
+    let limits = outcomes().filter_map(|outcome| Some(outcome.interval?.1));
+    let hidden: Vec<f64> = limits.filter(|&high| high > 1.0 + percent / 100.0).collect();
+    let cases = counted(outcomes().count(), "case");
+    let verdict = format!("Gate passed: none of {cases} is shown to be more than {percent}% slower.");
+    let noise = median_of(hidden.iter().copied()).map(|high| {
+        let (count, slowdown) = (hidden.len(), 100.0 * (high - 1.0));
+        format!("In {count}, noise could hide a slowdown, typically of up to {slowdown:.0}%: record more launches.")
+    });
+    let gaps = (comparison.only_in_base > 0)
+        .then(|| format!("The candidate lacks {} of the base.", counted(comparison.only_in_base, "size")));
+    joined([Some(verdict), gaps, noise].into_iter().flatten(), " ")
 }
 
 fn details(duel: &Duel) -> Vec<Block> {
@@ -79,7 +92,7 @@ fn details(duel: &Duel) -> Vec<Block> {
         [vec![role.to_owned(), sweep.label.clone()], headline_cells(&sweep.series).into()].concat()
     };
     let sides = Table::block(
-        &["", "", "peak", "at", "half peak", "latency", "at"],
+        &["", "", "peak", "at size", "half peak", "latency", "of size"],
         2,
         [("base", &duel.base), ("candidate", &duel.candidate)].map(side),
     );
@@ -92,14 +105,14 @@ fn details(duel: &Duel) -> Vec<Block> {
             outcome.bytes.to_string(),
             outcome.base.to_string(),
             outcome.candidate.to_string(),
-            format!("{:.2}", outcome.ratio),
+            outcome.ratio_text(),
             cell(outcome.interval_text()),
             outcome.verdict_text(),
         ]
     };
     let sizes =
         Table::block(&["size", "base", "candidate", "ratio", "interval", "verdict"], 0, duel.outcomes.iter().map(row));
-    [sides, crossing, sizes, duel.rests_on_launches().then(|| Block::Paragraph(LAUNCH_NOTE.into()))]
+    [sides, crossing, sizes, duel.has_repeats().then(|| Block::Paragraph(REPEATS_NOTE.into()))]
         .into_iter()
         .flatten()
         .collect()

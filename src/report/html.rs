@@ -6,7 +6,7 @@ use super::document::{Block, Table};
 use super::pictures::{self, escaped};
 use super::{profile, svg};
 use crate::analysis::Study;
-use crate::text::joined;
+use crate::text::{abridged, joined};
 
 const STYLE: &str = include_str!("page.css");
 /// Beyond this many workloads, the rest have only their tables.
@@ -51,7 +51,8 @@ fn render(blocks: &[Block]) -> String {
 }
 
 pub fn write(study: &Study, out: &mut dyn Write) -> io::Result<()> {
-    let (title, job) = (escaped(&study.sources[0].name), &study.subject().job);
+    let names: Vec<&str> = study.sources.iter().map(|source| source.name.as_str()).collect();
+    let (title, job) = (escaped(&abridged(&names)), &study.subject().job);
     writeln!(
         out,
         r#"<!doctype html>
@@ -60,6 +61,7 @@ pub fn write(study: &Study, out: &mut dyn Write) -> io::Result<()> {
 <title>collscope: {title}</title><style>{STYLE}</style></head><body><h1>collscope: {title}</h1>"#
     )?;
     writeln!(out, "{}\n{}", render(&profile::opening(study)), render(&profile::findings(study)))?;
+    writeln!(out, "{}", render(&profile::verdict(study)))?;
     writeln!(out, "<h2>Headline figures</h2>{}", render(&profile::figures(study)))?;
     if !study.host_groups.is_empty() {
         let maps = joined(study.link_maps.iter().map(|map| pictures::links(job, map)), "");

@@ -15,6 +15,7 @@ mod text;
 mod trace;
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use crate::analysis::{Comparison, Study};
 
@@ -40,10 +41,24 @@ pub enum ComparisonFormat {
     Json,
 }
 
+impl Format {
+    /// The format that a file's name promises, for the extensions that have one.
+    pub fn of_file(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()?.to_lowercase().as_str() {
+            "md" | "markdown" => Some(Self::Markdown),
+            "csv" => Some(Self::Csv),
+            "json" => Some(Self::Json),
+            "html" | "htm" => Some(Self::Html),
+            "svg" => Some(Self::Svg),
+            _ => None,
+        }
+    }
+}
+
 pub fn write(format: Format, study: &Study, out: &mut dyn Write) -> io::Result<()> {
     match format {
-        Format::Text => text::write(&profile::whole(study), out),
-        Format::Markdown => markdown::write(&profile::whole(study), out),
+        Format::Text => text::write(&profile::summary_last(study), out),
+        Format::Markdown => markdown::write(&profile::summary_first(study), out),
         Format::Csv => csv::write(study, out),
         Format::Json => json::write(study, out),
         Format::Html => html::write(study, out),

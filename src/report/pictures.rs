@@ -6,9 +6,14 @@ use crate::analysis::{HostGroup, LinkMap, Series, Standings, Study, Yardstick};
 use crate::model::{Job, Severity};
 use crate::palette::magnitude;
 use crate::text::{abridged, counted, joined, numbered, printable};
+use crate::units::Rank;
 
 /// A larger map is binned to this many cells a side, each showing its worst.
 const MOST_CELLS: usize = 64;
+/// Of the maps' labels, in pixels and letters.
+const LETTER_WIDTH: usize = 7;
+const LINE_HEIGHT: usize = 13;
+const LONGEST_NAME: usize = 24;
 
 pub fn escaped(text: &str) -> String {
     encode_safe(&printable(text)).into_owned()
@@ -19,34 +24,46 @@ fn color(level: f64) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
-/// `cells` are (column, row, level, tooltip).
+/// `cells` are (column, row, level, tooltip). Columns and rows are given by their names.
 fn heat_map(
     caption: &str,
     scale: (&str, &str),
-    (columns, rows): (usize, usize),
+    (columns, rows): (&[String], &[String]),
     cells: impl Iterator<Item = (usize, usize, f64, String)>,
 ) -> String {
-    let side = (512 / columns.max(rows).max(1)).clamp(6, 40);
-    let cell = |(column, row, level, tip): (usize, usize, f64, String)| {
-        format!(
-            r#"<rect x="{}" y="{}" width="{2}" height="{2}" fill="{3}"><title>{4}</title></rect>"#,
-            column * side,
-            row * side,
-            side - 1,
-            color(level),
-            escaped(&tip)
-        )
+    let side = (440 / columns.len().max(rows.len()).max(1)).clamp(6, 40);
+    let margin = |names: &[String]| {
+        8 + LETTER_WIDTH * names.iter().map(|name| name.chars().count()).max().unwrap_or(0).min(LONGEST_NAME)
     };
+    let (left, top, stride) = (margin(rows), margin(columns), LINE_HEIGHT.div_ceil(side));
+    let cell = |(column, row, level, tip): (usize, usize, f64, String)| {
+        let (x, y, size) = (left + column * side, top + row * side, side - 1);
+        let (fill, tip) = (color(level), escaped(&tip));
+        format!(r#"<rect x="{x}" y="{y}" width="{size}" height="{size}" fill="{fill}"><title>{tip}</title></rect>"#)
+    };
+    let shown = |name: &str| escaped(&name.chars().take(LONGEST_NAME).collect::<String>());
+    let row_names = rows.iter().enumerate().step_by(stride).map(|(row, name)| {
+        let (x, y) = (left - 4, top + row * side + side / 2);
+        format!(r#"<text x="{x}" y="{y}" text-anchor="end">{}</text>"#, shown(name))
+    });
+    let column_names = columns.iter().enumerate().step_by(stride).map(|(column, name)| {
+        let (x, y) = (left + column * side + side / 2, top - 4);
+        format!(r#"<text transform="translate({x} {y}) rotate(-90)">{}</text>"#, shown(name))
+    });
     let ramp = joined((0..=4).map(|step| color(f64::from(step) / 4.0)), ",");
     format!(
         r#"<figure><figcaption>{}</figcaption><svg role="img" width="{}" height="{}">{}</svg><p class="legend">{} <span style="background:linear-gradient(90deg,{ramp})"></span> {}</p></figure>"#,
         escaped(caption),
-        columns * side,
-        rows * side,
-        joined(cells.map(cell), ""),
+        left + columns.len() * side,
+        top + rows.len() * side,
+        joined(cells.map(cell).chain(row_names).chain(column_names), ""),
         scale.0,
         scale.1
     )
+}
+
+fn rank_name(job: &Job, rank: Rank) -> String {
+    format!("{rank} {}", job.host_name(rank).unwrap_or_default())
 }
 
 pub fn links(job: &Job, map: &LinkMap) -> String {
@@ -68,10 +85,12 @@ pub fn links(job: &Job, map: &LinkMap) -> String {
         );
         (column, row, cell.level(), tip)
     });
+    let first_of_bin = |bin: usize| map.matrix.endpoints.get((bin * count).div_ceil(side));
+    let names: Vec<String> = (0..side).filter_map(first_of_bin).map(|&rank| rank_name(job, rank)).collect();
     heat_map(
         &format!("Links on {}: rows send to columns", map.matrix.backend),
-        ("as its class", "4 times slower"),
-        (side, side),
+        ("like its peers", "4 times slower"),
+        (&names, &names),
         cells,
     )
 }
@@ -97,10 +116,12 @@ pub fn ranks(job: &Job, name: &str, series: &Series) -> Option<String> {
             ))
         })
     });
+    let sizes: Vec<String> = cases.iter().map(|(case, _)| case.bytes.to_string()).collect();
+    let names: Vec<String> = bins.clone().map(|bin| rank_name(job, bin[0])).collect();
     Some(heat_map(
-        &format!("{yardstick}, {name} on {}: sizes across, ranks down", series.label),
-        ("as the median", "far behind"),
-        (cases.len(), bins.len()),
+        &format!("{yardstick}, {name} on {}", series.label),
+        ("like the median rank", "far behind"),
+        (&sizes, &names),
         cells,
     ))
 }
@@ -111,8 +132,11 @@ pub fn hosts(study: &Study) -> String {
         let ((index, ranks), names) =
             (&group.hosts[0], group.hosts.iter().map(|(host, _)| &job.hosts[*host].name).collect::<Vec<_>>());
         let host = &job.hosts[*index];
-        let mut lines =
-            vec![format!("{}{}", numbered("rank", ranks), if names.len() > 1 { ", and likewise" } else { "" })];
+        let mut lines = vec![if names.len() > 1 {
+            format!("{} each", counted(ranks.len(), "rank"))
+        } else {
+            numbered("rank", ranks)
+        }];
         lines.extend(
             host.cpu_model.iter().map(|model| format!("{model}, {}", counted(host.numa_nodes.len(), "NUMA node"))),
         );

@@ -1,17 +1,40 @@
 //! The parts of a report on profiles.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::comparison;
 use super::document::{Block, Table, cell, section};
-use crate::analysis::{LinkMap, Panel, Series, Source, Status, Study};
+use crate::analysis::{Ceiling, Comparison, LinkMap, Panel, Series, Source, Status, Study};
 use crate::model::{Case, Kind};
 use crate::text::{abridged, joined};
+use crate::units::Bandwidth;
 
-pub fn whole(study: &Study) -> Vec<Block> {
-    let mut blocks = opening(study);
-    blocks.extend(study.panels.iter().flat_map(|panel| section(&panel.title, cases(panel))));
-    blocks.extend(summary(study));
-    blocks
+/// For a terminal, where the end is what stays in view.
+pub fn summary_last(study: &Study) -> Vec<Block> {
+    [opening(study), tables(study), summary(study)].into_iter().flatten().collect()
+}
+
+/// For a page, which is read from the top.
+pub fn summary_first(study: &Study) -> Vec<Block> {
+    let headlines = section("Headline figures", figures(study));
+    let parts = [opening(study), findings(study), verdict(study), headlines, tables(study), skipped(study)];
+    parts.into_iter().flatten().collect()
+}
+
+fn tables(study: &Study) -> Vec<Block> {
+    study.panels.iter().flat_map(|panel| section(&panel.title, cases(panel))).collect()
+}
+
+/// Who wins, where there are several files.
+pub fn verdict(study: &Study) -> Vec<Block> {
+    let compared = (study.sources.len() > 1).then(|| Comparison::of(study, None).ok()).flatten();
+    section(
+        "Comparison",
+        compared
+            .iter()
+            .flat_map(|compared| [comparison::answer(compared, None), comparison::changes(compared)])
+            .flatten(),
+    )
 }
 
 pub fn summary(study: &Study) -> Vec<Block> {
@@ -81,23 +104,29 @@ pub fn figures(study: &Study) -> Vec<Block> {
         row.insert(4, cell(study.ceiling(series).map(|ceiling| ceiling.rate)));
         row
     };
-    let header = ["workload", "backend", "peak", "at", "ceiling", "half peak", "latency", "at"];
+    let header = ["workload", "backend", "peak", "at size", "ceiling", "half peak", "latency", "of size"];
     let headlines = Table::block(&header, 2, all().filter(|(_, series)| series.latency().is_some()).map(row));
-    let ceilings: BTreeSet<String> = all()
-        .filter_map(|(_, series)| study.ceiling(series))
-        .map(|ceiling| format!("The ceiling of {} is {}.", ceiling.rate, ceiling.basis))
-        .collect();
-    headlines.into_iter().chain(ceilings.into_iter().map(Block::Paragraph)).chain(links(study)).collect()
+    // Each ceiling once, with the highest peak that is held against it.
+    let mut ceilings: BTreeMap<String, (&Ceiling, f64)> = BTreeMap::new();
+    for (ceiling, series) in all().filter_map(|(_, series)| Some((study.ceiling(series)?, series))) {
+        let (_, peak) =
+            ceilings.entry(format!("{} {}", ceiling.rate, ceiling.explanation(None))).or_insert((ceiling, 0.0));
+        *peak = series.peak().map_or(*peak, |(rate, _)| peak.max(rate.0));
+    }
+    let explained = ceilings.into_values().map(|(ceiling, peak)| {
+        Block::Paragraph(format!("The ceiling of {} is {}.", ceiling.rate, ceiling.explanation(Some(Bandwidth(peak)))))
+    });
+    headlines.into_iter().chain(explained).chain(links(study)).collect()
 }
 
 fn links(study: &Study) -> Option<Block> {
-    let job = &study.subject().job;
+    let (job, has_reruns) = (&study.subject().job, study.subject().latest_run() > 1);
     let rows = study.link_maps.iter().flat_map(|LinkMap { matrix, classes, .. }| {
         classes.iter().map(|class| {
             let pair = format!("{} to {}", job.locate(&[class.slowest.from]), job.locate(&[class.slowest.to]));
             let slowest = matrix.bandwidth(class.slowest.time());
             vec![
-                matrix.backend.clone(),
+                if has_reruns { format!("{} #{}", matrix.backend, matrix.run) } else { matrix.backend.clone() },
                 class.class.to_string(),
                 class.links.to_string(),
                 class.latency.to_string(),

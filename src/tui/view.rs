@@ -6,12 +6,13 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Widget, Wrap};
 use strum::VariantArray;
 
+use super::keys::Action;
 use super::state::{Control, Dashboard, Overlay, Tab};
 use super::theme::{self, ACCENT, FRAME, GOOD, MUTED, PLAIN, SELECTED, STRONG};
 use super::widgets::{bar, clipped};
 use super::{help, tabs};
 use crate::analysis::Study;
-use crate::model::Severity;
+use crate::model::{Activity, Severity};
 use crate::text::printable;
 
 const SMALLEST: (u16, u16) = (60, 15);
@@ -41,7 +42,7 @@ impl Dashboard {
                 Paragraph::new(notice.iter().map(|line| Line::styled(format!(" {line}"), ACCENT)).collect::<Vec<_>>())
                     .render(message, buffer);
             }
-            self.footer(footer.width).render(footer, buffer);
+            self.footer(study, footer.width).render(footer, buffer);
             match &mut self.overlay {
                 Some(Overlay::Help(scroll)) => *scroll = help::draw(*scroll, screen, buffer),
                 Some(Overlay::Form(form)) => form.draw(screen, buffer),
@@ -130,7 +131,7 @@ impl Dashboard {
         fitting.next().unwrap_or_else(|| bar("", 3))
     }
 
-    fn footer(&self, width: u16) -> Line<'static> {
+    fn footer(&self, study: &Study, width: u16) -> Line<'static> {
         let hint =
             |key: &str, word: &str| [Span::styled(format!(" {key}"), ACCENT), Span::styled(format!(" {word} "), MUTED)];
         if self.control == Control::NoKeys {
@@ -149,7 +150,12 @@ impl Dashboard {
             line.extend(hint("Esc", if self.filter.is_empty() { "back" } else { "clear filter" }));
         }
         for binding in self.bindings().filter(|binding| !binding.hint.is_empty()) {
-            let spans = hint(binding.label, binding.hint);
+            let word = match (binding.keys[0].1, study.subject().activity) {
+                (Action::Pause, Activity::Paused) => "resume",
+                (Action::Hold, Activity::Holding) => "release",
+                _ => binding.hint,
+            };
+            let spans = hint(binding.label, word);
             if line.width() + always.width() + spans.iter().map(Span::width).sum::<usize>() > width.into() {
                 break;
             }
@@ -163,7 +169,11 @@ impl Dashboard {
 fn top_finding(study: &Study, width: u16) -> Line<'static> {
     let Some(finding) = study.findings.first() else {
         let has_results = study.subject().cases.iter().any(|case| case.has_result()) || study.status.settled > 0;
-        return if has_results { Line::styled(" ✓ Nothing wrong found", GOOD) } else { Line::default() };
+        return match study.status.pending {
+            _ if !has_results => Line::default(),
+            Some(pending) => Line::styled(format!(" Nothing wrong so far: {pending}"), MUTED),
+            None => Line::styled(" ✓ Nothing wrong found", GOOD),
+        };
     };
     let (style, mark) = theme::severity(finding.severity);
     clipped(

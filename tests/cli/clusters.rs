@@ -96,6 +96,15 @@ fn every_way_of_starting_under_slurm() {
 }
 
 #[test]
+fn a_shell_with_one_task_and_several_gpus_starts_a_rank_for_each() {
+    let sandbox = Sandbox::new();
+    let script = r#"salloc -n 1 env SLURM_GPUS_ON_NODE=3 "$0" run barrier -n 2 -J p.json"#;
+    let Some(command) = in_slurm(&sandbox, script) else { return };
+    sandbox.run(&command).exits(0);
+    assert_eq!(sandbox.report()["cases"][0]["ranks"], 3);
+}
+
+#[test]
 fn srun_pty_gives_rank_0_the_keys() {
     let sandbox = Sandbox::new();
     let Some(command) = in_slurm(&sandbox, r#"srun -n 2 --pty "$0" run all-reduce -e 1K --forever -J p.json"#) else {

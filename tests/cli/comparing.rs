@@ -54,6 +54,8 @@ fn two_backends_of_one_profile() {
         assert!((number(&case["ratio"]) - time("ring", case) / time("mpi", case)).abs() < 1e-9, "{case}");
     }
     assert_eq!(sandbox.run("collscope compare p.json --format json").json()["cases"], report["cases"]);
+    sandbox.run("collscope compare p.json --fail-over 10").refuses("name a second file");
+    sandbox.run("collscope compare p.json --backend mpi,ring").refuses("picks two with --backends");
     sandbox.run("collscope compare p.json --backends mpi,nccl").refuses("all-reduce on ring (8 B to");
     assert_contains(&sandbox.run("collscope compare p.json --format markdown").exits(0).stdout, "| size | base |");
 }
@@ -90,6 +92,10 @@ fn logs_say_what_is_unfair_what_is_unknown_and_how_they_scale() {
         assert_contains(&sandbox.run("collscope compare nccl.log cut.log --fail-over 10").exits(1).stdout, verdict);
     }
 
+    sandbox.write("fewer.txt", osu("8000000 8000.00\n"));
+    let passed = sandbox.run("collscope compare osu.txt fewer.txt --ranks 8 --fail-over 10").exits(0).stdout;
+    assert_contains(&passed, "none of 1 case is shown to be more than 10% slower. The candidate lacks 1 size");
+
     sandbox.write("small.txt", osu("8 1.00\n"));
     let refusal = sandbox.run("collscope compare small.txt nccl.log --ranks 4").exits(2).stderr;
     assert_contains(&refusal, "small.txt has all-reduce on mpi (8 B)");
@@ -98,6 +104,28 @@ fn logs_say_what_is_unfair_what_is_unknown_and_how_they_scale() {
     sandbox.run("collscope import osu.txt --ranks 2 --output two.json").exits(0);
     let scaling = &sandbox.run("collscope compare two.json osu.txt --ranks 8 --format json").json()["scaling"];
     assert_eq!((&scaling[1]["ranks"], &scaling[1]["peak_ratio"]), (&json!(8), &json!(1.75)));
+}
+
+#[test]
+fn a_case_of_several_launches_has_one_time_in_report_and_compare() {
+    let sandbox = with_recording("open-mpi");
+    let (report, compared) = (sandbox.report(), sandbox.run("collscope compare p.json p.json --format json").json());
+    assert_eq!(items(&report["cases"]).len(), items(&compared["cases"]).len());
+    for (row, case) in items(&report["cases"]).iter().zip(items(&compared["cases"])) {
+        assert!((number(&row["time_us"]) - number(&case["base_time_us"])).abs() < 0.0015, "{row} {case}");
+    }
+}
+
+#[test]
+fn a_page_on_two_files_starts_with_who_wins() {
+    let sandbox = with_recording("open-mpi");
+    sandbox.write("q.json", recording("mpich").to_string());
+    for page in ["both.md", "both.html"] {
+        sandbox.run(&format!("collscope report p.json q.json -o {page}")).exits(0);
+        let text = std::fs::read_to_string(sandbox.path(page)).unwrap();
+        let places = ["x faster", "MPICH", "Headline figures"].map(|part| text.rfind(part).unwrap());
+        assert!(places.is_sorted() && text.starts_with("<!doctype") == (page == "both.html"), "{text}");
+    }
 }
 
 #[test]

@@ -20,6 +20,7 @@ fn a_run_is_steered_without_relaunching() {
             .shows("rank 1")
             .press("p")
             .shows("paused")
+            .shows("p resume")
             .press("s")
             .shows("Saved p.json");
         let pids = sandbox.rank_pids();

@@ -76,6 +76,7 @@ fn a_bare_run_takes_a_rank_per_gpu_and_the_best_mpi_path() {
         distinct(&report, "backend").into_iter().collect::<String>().replace("\"\"", " ").replace('"', "")
     };
     assert_eq!(backends(&sandbox), "cpu gpu gpu-host-sum host-transfer mpi nccl ring");
+    assert_eq!(sandbox.profile()["job"]["software"][0]["variables"]["OMPI_MCA_hwloc_base_binding_policy"], "none");
     assert_eq!(backends(sandbox.use_cuda_aware_mpi()), "cpu gpu gpu-host-sum mpi mpi-cuda nccl ring");
 }
 

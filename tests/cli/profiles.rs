@@ -103,7 +103,7 @@ fn a_report_never_replaces_its_input_and_says_when_the_disk_is_full() {
     let sandbox = with_recording("one-host");
     sandbox.run("collscope report p.json --output ./p.json").refuses("is also an input");
     sandbox.run("sh -c '\"$0\" report p.json > /dev/full' collscope").refuses("No space left");
-    sandbox.run("collscope report p.json --format csv --output p.csv").exits(0);
+    sandbox.run("collscope report p.json --output p.csv").exits(0);
     assert!(std::fs::read_to_string(sandbox.path("p.csv")).unwrap().starts_with(CSV_HEADER));
 }
 

@@ -18,6 +18,8 @@ fn bad_arguments() {
         ("--launcher false", "before the ranks had started"),
         ("--launcher \"mpirun 'x\"", "unclosed quote"),
         ("-J no/such/folder/p.json", "cannot save the profile to no/such/folder/p.json"),
+        ("-J p.csv", "a profile is JSON"),
+        ("-o p.json", "--output names the profile"),
         ("-J .", "it is a folder"),
         ("-J /dev/null", "not a regular file"),
         ("broadcast -np 2 -r 2", "the job's ranks are 0 to 1"),

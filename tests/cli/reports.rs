@@ -116,3 +116,12 @@ fn no_tab_panics_at_any_size_on_any_recording() {
         }
     }
 }
+
+#[test]
+fn pages_lead_with_the_slow_host_and_name_it_on_the_map() {
+    let sandbox = with_recording("three-hosts-slow-link");
+    let page = |format: &str| sandbox.run(&format!("collscope report p.json --format {format}")).exits(0).stdout;
+    let markdown = page("markdown");
+    assert!(markdown.find("n3 sends slowly").unwrap() < markdown.find("| ").unwrap(), "{markdown}");
+    assert_contains(&page("html"), ">2 n3</text>");
+}

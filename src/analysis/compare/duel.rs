@@ -12,7 +12,7 @@ use strum::Display;
 
 use super::Sweep;
 use crate::model::Case;
-use crate::stats::{Difference, median, median_of};
+use crate::stats::{Difference, median_of};
 use crate::units::{Bytes, Nanos};
 
 /// Over all sizes compared, shared by the two tests.
@@ -58,9 +58,19 @@ pub struct Duel {
     pub outcomes: Vec<Outcome>,
 }
 
+/// Two decimals, or as many as a small ratio needs for two digits.
+fn ratio_text(ratio: f64) -> String {
+    let decimals = (1.0 - ratio.log10().floor()).clamp(2.0, 6.0) as usize;
+    format!("{ratio:.decimals$}")
+}
+
 impl Outcome {
+    pub fn ratio_text(&self) -> String {
+        ratio_text(self.ratio)
+    }
+
     pub fn interval_text(&self) -> Option<String> {
-        self.interval.map(|(low, high)| format!("{low:.2} - {high:.2}"))
+        self.interval.map(|(low, high)| format!("{} - {}", ratio_text(low), ratio_text(high)))
     }
 
     pub fn verdict_text(&self) -> String {
@@ -79,12 +89,13 @@ impl Outcome {
 type Launches = BTreeMap<u32, f64>;
 
 fn launches(repeats: &[Arc<Case>]) -> Launches {
-    let mut rounds: BTreeMap<u32, Vec<Nanos>> = BTreeMap::new();
+    let mut launches = Launches::new();
     for (repeat, case) in (0..).zip(repeats) {
-        case.rounds.kept().iter().for_each(|round| rounds.entry(round.launch).or_default().push(round.median_ns));
-        rounds.extend(case.time_ns.filter(|_| case.rounds.kept().is_empty()).map(|time| (repeat, vec![time])));
+        launches.extend(case.launch_logarithms());
+        let logged = case.time_ns.filter(|_| case.rounds.kept().is_empty());
+        launches.extend(logged.map(|time| (repeat, (time.0.max(1) as f64).ln())));
     }
-    rounds.into_iter().filter_map(|(launch, times)| Some((launch, (median(times)?.0.max(1) as f64).ln()))).collect()
+    launches
 }
 
 /// Each launch's time at one size, over its times at the sizes around it.
@@ -192,8 +203,9 @@ impl Duel {
         base.series.source == candidate.series.source && !base.example().rounds.kept().is_empty()
     }
 
-    pub fn rests_on_launches(&self) -> bool {
-        self.outcomes.iter().any(|outcome| outcome.evidence == Evidence::Launches)
+    /// Whether a side is a log that has some size more than once.
+    pub fn has_repeats(&self) -> bool {
+        self.base.cases.values().chain(self.candidate.cases.values()).any(|repeats| repeats.len() > 1)
     }
 
     pub fn cautions(&self) -> Vec<String> {
@@ -295,6 +307,11 @@ pub mod tests {
     #[test]
     fn a_size_that_stays_while_its_neighbours_improve_is_not_slower() {
         assert!(!verdicts(&duel(5, |side, _, size| if side == 1 && size != 3 { 0.5 } else { 1.0 })).contains('L'));
+    }
+
+    #[test]
+    fn a_small_ratio_keeps_two_digits() {
+        assert_eq!([166.0, 0.25, 0.00602].map(ratio_text), ["166.00", "0.25", "0.0060"]);
     }
 
     #[test]

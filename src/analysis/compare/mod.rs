@@ -26,6 +26,8 @@ pub struct Comparison {
     /// What makes the comparison unfair or uncertain.
     pub cautions: Vec<String>,
     pub scaling: Vec<Scale>,
+    /// How many sizes, over all workloads, could not be compared.
+    pub only_in_base: usize,
     /// Why the candidate fails any gate, whatever its times.
     pub breakage: Option<&'static str>,
 }
@@ -54,6 +56,9 @@ impl Comparison {
                 cautions.push(caution);
             }
         }
+        if duels.is_empty() {
+            cautions.push("The two sides have no case in common, so there is only the scaling view.".into());
+        }
         if study.sources.len() > 2 {
             let between: Vec<&str> =
                 study.sources[1..study.sources.len() - 1].iter().map(|source| source.name.as_str()).collect();
@@ -79,6 +84,7 @@ impl Comparison {
             differences: differences(&base.profile, &candidate.profile),
             cautions,
             scaling,
+            only_in_base: missing.len(),
             breakage: breakage(&candidate.profile).or(lost_results),
         })
     }

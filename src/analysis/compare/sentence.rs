@@ -5,12 +5,28 @@ use crate::analysis::panels::traits;
 use crate::text::{joined, printable};
 use crate::units::Bytes;
 
+/// Leads within this factor of each other are told as their mean.
+const ONE_FIGURE: f64 = 1.25;
+
 /// Consecutive sizes with one winner. Undecided sizes between them do not break it.
 struct Stretch {
     candidate_wins: bool,
     sizes: (Bytes, Bytes),
     /// The winner's lead at each decided size, as a logarithm.
     leads: Vec<f64>,
+}
+
+impl Stretch {
+    /// One factor where it holds for all the sizes, and otherwise their range.
+    fn lead(&self) -> String {
+        let factor = |lead: f64| format!("{:.*}x", if lead.exp() < 1.5 { 2 } else { 1 }, lead.exp());
+        let (least, most) =
+            self.leads.iter().fold((f64::INFINITY, 0f64), |(low, high), &lead| (low.min(lead), high.max(lead)));
+        if (most - least).exp() > ONE_FIGURE {
+            return format!("{} to {}", factor(least), factor(most));
+        }
+        factor(self.leads.iter().sum::<f64>() / self.leads.len() as f64)
+    }
 }
 
 /// Where nothing is known of the noise, the plain ratio is all there is to tell.
@@ -67,10 +83,8 @@ impl Duel {
             let verdict = if is_same { "are within 5% of each other" } else { "show no difference beyond the noise" };
             return format!("{} and {} {verdict}", self.base.label, self.candidate.label);
         };
-        let lead = (main.leads.iter().sum::<f64>() / main.leads.len() as f64).exp();
         let verb = if self.outcomes.iter().any(|outcome| outcome.interval.is_none()) { "looks" } else { "is" };
-        let decimals = if lead < 1.5 { 2 } else { 1 };
-        let first = format!("{} {verb} {lead:.decimals$}x faster {}", self.winner(main), self.range(main));
+        let first = format!("{} {verb} {} faster {}", self.winner(main), main.lead(), self.range(main));
         let other = stretches.iter().filter(|stretch| stretch.candidate_wins != main.candidate_wins).max_by_key(weight);
         joined(
             std::iter::once(first)
@@ -126,6 +140,8 @@ mod tests {
             duel(5, |side, _, size| if side == 0 { 1.0 } else { [2.0, 2.0, 1.0, 1.0, 0.25, 0.25, 0.25, 0.25][size] });
         assert_eq!(crossing.sentence(), "new is 4.0x faster from 16 KiB up; old wins up to 2 KiB");
         assert_eq!(crossing.crossovers(), [(Bytes(2048), Bytes(16_384))]);
+        let widening = duel(5, |side, _, size| if side == 0 { 2.0 + size as f64 } else { 1.0 });
+        assert_eq!(widening.sentence(), "new is 2.0x to 9.0x faster at every size");
         assert_eq!(duel(5, |_, _, _| 1.0).sentence(), "old and new are within 5% of each other");
     }
 }

@@ -4,7 +4,7 @@ use super::merged;
 use crate::analysis::Series;
 use crate::model::{Case, Finding, Kind, Severity};
 use crate::text::counted;
-use crate::units::Nanos;
+use crate::units::{Nanos, three_digits};
 
 /// A dip takes this many times as long as either neighbour allows, even across all three intervals.
 const DIP: f64 = 1.5;
@@ -33,9 +33,9 @@ pub fn dips(series: &[&Series]) -> Option<Finding> {
         // Each neighbour predicts its own bandwidth.
         let scaled = |other: &Case| Some(bounds(other)?.1.0 as f64 * case.bytes.0 as f64 / other.bytes.0 as f64);
         let depth = bounds(case)?.0.0 as f64 / scaled(smaller)?.max(scaled(larger)?).max(1.0);
-        let rates = [smaller.algbw()?, case.algbw()?, larger.algbw()?];
+        let rates = [smaller.busbw()?, case.busbw()?, larger.busbw()?];
         let message = format!(
-            "{} reaches {}, below both {} ({}) and {} ({}).",
+            "{} reaches {} busbw, below both {} ({}) and {} ({}).",
             case.label(),
             rates[1],
             smaller.bytes,
@@ -43,7 +43,7 @@ pub fn dips(series: &[&Series]) -> Option<Finding> {
             larger.bytes,
             rates[2]
         );
-        let advice = "This is usually the library switching protocol or algorithm at a bad point. Move its eager limit or force an algorithm, and compare.";
+        let advice = "Move the library's eager limit or force an algorithm, and compare: a dip is usually a switch of protocol or algorithm at a bad point.";
         (depth > DIP).then(|| {
             (
                 depth,
@@ -68,13 +68,13 @@ pub fn noisy(series: &[&Series]) -> Option<Finding> {
         settled.filter_map(|case| Some((case.spread().filter(|&spread| spread > NOISY_SPREAD)?, case))).collect();
     let (spread, worst) = wide.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     let message = format!(
-        "{} stayed wider than ±{:.0}%; the widest is {}, at ±{:.0}%.",
+        "{} stayed wider than ±{:.0}%; the widest is {}, at ±{}%.",
         counted(wide.len(), "interval"),
         100.0 * NOISY_SPREAD,
         worst.label(),
-        100.0 * spread
+        three_digits(100.0 * spread)
     );
-    let advice = "Something else may be using these cores or links. Run for longer with --duration, or hold the size and watch it over time.";
+    let advice = "Look for other load on these cores and links. Run for longer (--duration, --launches), or hold the size and watch it over time.";
     Some(Finding::new(Kind::Noisy, Severity::Info, message, advice))
 }
 
@@ -84,14 +84,14 @@ pub fn still_rising(series: &[&Series]) -> Option<Finding> {
         let (low, high) = (last.algbw_at(bounds(last)?.1)?, before.algbw_at(bounds(before)?.0)?);
         let is_peak = cases.iter().all(|case| case.algbw() <= last.algbw());
         let message = format!(
-            "{} still gains at its last size, from {} at {} to {} at {}.",
+            "{} still gains at its last size, from {} busbw at {} to {} at {}.",
             last.sweep_label(),
-            before.algbw()?,
+            before.busbw()?,
             before.bytes,
-            last.algbw()?,
+            last.busbw()?,
             last.bytes
         );
-        let advice = "The peak shown is not the plateau. Raise the last size with -e.";
+        let advice = "Run to a larger size (-e, in collscope and nccl-tests): the peak shown is not the plateau.";
         (is_peak && low.0 > STILL_RISING * high.0)
             .then(|| Finding::new(Kind::StillRising, Severity::Info, message, advice))
     });
@@ -125,8 +125,17 @@ mod tests {
     }
 
     #[test]
+    fn rates_are_quoted_as_the_chart_draws_them() {
+        let gather =
+            |(bytes, nanos)| steady(Task { workload: "all-gather".parse().unwrap(), ..Task::example(bytes) }, nanos);
+        let found = panels(&[source("a", [(1000, 1000), (2000, 4000), (4000, 4000)].map(gather))]);
+        let message = dips(&[&found[0].series[0]]).unwrap().message;
+        assert!(message.contains("250 MB/s busbw, below both 1000 B (500 MB/s)"), "{message}");
+    }
+
+    #[test]
     fn a_wide_interval_is_noisy() {
         let case = Case { interval_ns: Some((Nanos(500), Nanos(1500))), ..steady(Task::example(8), 1000) };
-        assert!(noisy(&[&panels(&[source("a", [case])])[0].series[0]]).unwrap().message.contains("±50%"));
+        assert!(noisy(&[&panels(&[source("a", [case])])[0].series[0]]).unwrap().message.contains("±50.0%"));
     }
 }

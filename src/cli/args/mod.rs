@@ -72,11 +72,11 @@ pub struct Inputs {
     /// The collective, for a log that does not say
     #[arg(long, value_name = "NAME", help_heading = HINTS)]
     collective: Option<Collective>,
-    /// The number of ranks, for a log that does not say
+    /// The number of ranks, for every log that does not say; where they differ, import each first
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS as i64), help_heading = HINTS)]
     ranks: Option<u32>,
     /// The name to give a log's backend
-    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new(), help_heading = HINTS)]
+    #[arg(long, value_name = "NAME", value_parser = one_name, help_heading = HINTS)]
     backend: Option<String>,
 }
 
@@ -103,6 +103,13 @@ pub struct CompareArgs {
     pub format: ComparisonFormat,
     #[command(flatten)]
     pub inputs: Inputs,
+}
+
+fn one_name(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() || text.contains(',') {
+        return Err("give one name for the logs' backend; compare picks two with --backends");
+    }
+    Ok(text.into())
 }
 
 fn two_names(text: &str) -> Result<(String, String), &'static str> {
@@ -167,9 +174,9 @@ pub struct ViewArgs {
 pub struct ReportArgs {
     #[command(flatten)]
     pub inputs: Inputs,
-    /// What to write
-    #[arg(long, default_value = "text", ignore_case = true)]
-    pub format: Format,
+    /// What to write [default: by the output's extension, or text]
+    #[arg(long, ignore_case = true)]
+    pub format: Option<Format>,
     /// Write to this file instead of stdout
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,

@@ -159,7 +159,9 @@ impl RunArgs {
             },
             sizes,
             dtypes: parse_list(&self.dtype, DataType::VARIANTS)?,
-            ops: parse_list(&self.op, Op::VARIANTS)?,
+            ops: parse_list(&self.op, Op::VARIANTS).map_err(|error| {
+                format!("{error}. As in nccl-tests, -o is the reduction; --output names the profile")
+            })?,
             roots: self.root,
             placements: vec![if self.in_place { Placement::InPlace } else { Placement::OutOfPlace }],
             timings: parse_list(&self.timing, Timing::VARIANTS)?,

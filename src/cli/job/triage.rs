@@ -92,7 +92,7 @@ impl Triage {
         let cause =
             self.first_cause().map_or_else(|| format!("the launcher {}", describe(status)), ToString::to_string);
         format!(
-            "{cause} before the ranks had started. Check the launcher's options, and that it belongs to {}.",
+            "{cause} before the ranks had started. See what it printed; check its options, and that it belongs to {}.",
             crate::group::library()
         )
     }

@@ -138,8 +138,9 @@ impl Run {
             (_, _, Some(hint)) if fitting.contains(&hint) => hint,
             _ => {
                 let choices = joined(&fitting, " or ");
+                let ruled_out = hint.map(|hint| format!(", but not {hint}")).unwrap_or_default();
                 return Err(ImportError::Ambiguous(format!(
-                    "this nccl-tests log does not name its collective, and fits {choices}: pass one of them with --collective"
+                    "this nccl-tests log does not name its collective, and fits {choices}{ruled_out}: pass one of them with --collective"
                 )));
             }
         };

@@ -56,7 +56,7 @@ pub fn draw(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffe
             .areas(area);
     Paragraph::new(said).wrap(Wrap { trim: true }).render(boxed(&duel.title(), "", top, buffer), buffer);
     let [chart, table] =
-        Layout::horizontal([Constraint::Fill(1), Constraint::Length(if is_roomy(area) { 72 } else { 40 })])
+        Layout::horizontal([Constraint::Fill(1), Constraint::Length(if is_roomy(area) { 73 } else { 41 })])
             .areas(bottom);
     draw_ratios(
         &duel,
@@ -66,7 +66,7 @@ pub fn draw(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffe
     );
 
     let (has_times, outcomes) = (is_roomy(area), &duel.outcomes);
-    let mut columns = vec![numbers("size", 8), numbers("ratio", 5), words("verdict", if has_times { 17 } else { 12 })];
+    let mut columns = vec![numbers("size", 8), numbers("ratio", 6), words("verdict", if has_times { 17 } else { 12 })];
     columns.extend(if has_times {
         vec![numbers("interval", 12), numbers("base", 7), numbers("candidate", 7)]
     } else {
@@ -80,8 +80,7 @@ pub fn draw(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut Buffe
             Verdict::Same => PLAIN,
             Verdict::Inconclusive => MUTED,
         };
-        let start =
-            [text(outcome.bytes), text(format!("{:.2}", outcome.ratio)), Line::styled(outcome.verdict_text(), style)];
+        let start = [text(outcome.bytes), text(outcome.ratio_text()), Line::styled(outcome.verdict_text(), style)];
         start
             .into_iter()
             .chain(has_times.then(|| cell(outcome.interval_text())))

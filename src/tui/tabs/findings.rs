@@ -17,7 +17,11 @@ pub fn draw(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &mut B
     let is_wanted = |finding: &&Finding| dashboard.matches(&format!("{} {}", finding.kind, finding.message));
     let findings: Vec<&Finding> = study.findings.iter().filter(is_wanted).collect();
     if findings.is_empty() {
-        let reason = if study.findings.is_empty() { "Nothing wrong found." } else { "No finding matches the filter." };
+        let reason = match study.status.pending {
+            _ if !study.findings.is_empty() => "No finding matches the filter.",
+            Some(_) => "Nothing wrong so far.",
+            None => "Nothing wrong found.",
+        };
         return explain(reason, boxed("Findings", &dashboard.filter, area, buffer), buffer);
     }
     let list_height = (findings.len() + 3).min(usize::from(area.height) / 2) as u16;

@@ -167,11 +167,12 @@ pub fn draw_detail(dashboard: &mut Dashboard, profile: &Profile, index: usize, a
     let history: Vec<_> = profile.telemetry.readings(index).collect();
     dashboard.looks_back = dashboard.looks_back.min(history.len().saturating_sub(1));
     let Some(&(look, reading)) = history.iter().nth_back(dashboard.looks_back) else {
-        return explain(
-            "There are no readings for this GPU: NVML is missing, telemetry is off, or the run was too short.",
-            inside,
-            buffer,
-        );
+        let reason = if profile.plan.is_some() {
+            "There are no readings for this GPU: NVML is missing, telemetry is off, or the run was too short."
+        } else {
+            "A log has no GPU readings."
+        };
+        return explain(reason, inside, buffer);
     };
     let [readout, chart] = Layout::vertical([Constraint::Length(2), Constraint::Fill(1)]).areas(inside);
     let seconds = |at: crate::units::Nanos| at.0 as f64 / 1e9;

@@ -51,7 +51,17 @@ fn draw_figures(dashboard: &Dashboard, study: &Study, area: Rect, buffer: &mut B
     };
     if let Some(ceiling) = study.ceiling(selection.series) {
         let border = Rect { y: area.bottom() - 1, height: 1, ..inside };
-        lines([Line::from(Span::styled(format!(" ceiling: {} ", printable(&ceiling.basis)), MUTED))], border, buffer);
+        lines(
+            [Line::from(Span::styled(
+                format!(
+                    " ceiling: {} ",
+                    printable(&ceiling.explanation(selection.series.peak().map(|(rate, _)| rate)))
+                ),
+                MUTED,
+            ))],
+            border,
+            buffer,
+        );
     }
     let rows: Vec<_> =
         study.panels.iter().flat_map(|panel| (0..panel.series.len()).map(move |index| (panel, index))).collect();

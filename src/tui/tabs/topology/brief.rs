@@ -49,13 +49,18 @@ fn group_lines(study: &Study, group: &HostGroup, width: u16, most: usize) -> Vec
         let (info, mut spans) =
             (&job.ranks[rank], vec![Span::styled(if order + 1 == total { "└ " } else { "├ " }, FRAME)]);
         if let Some(gpu) = info.gpu {
-            spans.push(Span::raw(format!("GPU {:<3} ", job.gpus[gpu].index)));
+            // A GPU's number comes again on each host, and its rank does not.
+            let is_ambiguous = group.hosts.len() > 1 && !is_wide;
+            let name = if is_ambiguous { format!("rank {rank}") } else { format!("GPU {}", job.gpus[gpu].index) };
+            spans.push(Span::raw(format!("{name:<7} ")));
             spans.extend(meter(
                 shown_reading(study, gpu).and_then(|reading| reading.utilisation_percent),
                 bar_width,
                 UTILISATION,
             ));
-            spans.extend(is_wide.then(|| Span::styled(format!(" rank {rank}"), MUTED)));
+            let owner =
+                if group.hosts.len() > 1 { printable(&job.hosts[info.host].name) } else { format!("rank {rank}") };
+            spans.extend(is_wide.then(|| Span::styled(format!(" {owner}"), MUTED)));
         } else {
             spans.extend(rank_meter(study, rank, bar_width));
             spans.extend(is_wide.then(|| Span::styled(format!(" {}", numbered("core", &info.cores)), MUTED)));
