@@ -72,7 +72,11 @@ fn scaled(mut value: f64, units: &[&str]) -> String {
 
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let power = self.0.max(1).ilog(1024);
+        let mut power = self.0.max(1).ilog(1024);
+        // Three digits of 1023.9 would read as an exact 1020.
+        if !self.0.is_multiple_of(1024u64.pow(power)) && self.0 / 1024u64.pow(power) >= 1000 {
+            power += 1;
+        }
         let unit = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize];
         let scale = 1024u64.pow(power);
         if self.0.is_multiple_of(scale) {
@@ -135,6 +139,7 @@ mod tests {
         assert_eq!(Bandwidth(0.9996).to_string(), "1.00 GB/s");
         assert_eq!(Bandwidth(0.01234).to_string(), "12.3 MB/s");
         assert_eq!(Bytes(64 * MIB).to_string(), "64 MiB");
+        assert_eq!([MIB - 4, 1020 * KIB, 1020].map(|size| Bytes(size).to_string()), ["1.00 MiB", "1020 KiB", "1020 B"]);
         assert_eq!(Bytes(1536).to_string(), "1.50 KiB");
     }
 }

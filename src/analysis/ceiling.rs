@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::model::{Backend, Gpu, Host, Job, Memory, Nic, NicKind, NvLink, Profile, Route};
+use crate::model::{Backend, Gpu, Host, Job, Link, LinkMatrix, Memory, Nic, NicKind, NvLink, Profile, Route};
 use crate::text::counted;
 use crate::units::{Bandwidth, Bytes, MIB};
 
@@ -44,29 +44,44 @@ impl Ceiling {
     }
 }
 
+/// Of several backends' links the quickest count, as they come closest to the hardware.
 fn measured(profile: &Profile, memory: Memory, run: u32) -> Option<Ceiling> {
-    // host-transfer's links say nothing of what joins the GPUs.
-    let direct = profile.links.iter().filter(|matrix| matrix.backend != Backend::HostTransfer.to_string());
-    let matrix = direct
-        .filter(|matrix| matrix.settled && matrix.memory == memory && matrix.bytes >= SHORTEST_MESSAGE)
-        .min_by_key(|matrix| matrix.run.abs_diff(run))?;
+    let usable = profile.links.iter().filter(|matrix| {
+        // host-transfer's links say nothing of what joins the GPUs.
+        let is_direct = matrix.backend != Backend::HostTransfer.to_string();
+        is_direct && matrix.settled && matrix.memory == memory && matrix.bytes >= SHORTEST_MESSAGE
+    });
+    let nearest = usable.clone().map(|matrix| matrix.run).min_by_key(|other| other.abs_diff(run))?;
+    let ceilings = usable.filter(|matrix| matrix.run == nearest).filter_map(|matrix| slowest_hop(matrix));
+    ceilings.max_by(|a, b| a.rate.0.total_cmp(&b.rate.0))
+}
+
+fn slowest_hop(matrix: &LinkMatrix) -> Option<Ceiling> {
     let next: HashMap<_, _> = matrix.endpoints.iter().zip(matrix.endpoints.iter().cycle().skip(1)).collect();
-    let slowest =
-        matrix.links.iter().filter(|link| next.get(&link.from) == Some(&&link.to)).max_by_key(|link| link.time())?;
+    let is_hop = |link: &&Link| next.get(&link.from) == Some(&&link.to);
+    // A matrix that ran out of budget has few of the ring's hops, but a link of every endpoint.
+    let has_ring = matrix.links.iter().filter(is_hop).count() == matrix.endpoints.len();
+    let slowest = matrix.links.iter().filter(|link| !has_ring || is_hop(link)).max_by_key(|link| link.time())?;
     let basis = format!(
-        "the slowest measured hop of a ring, rank {} to {}, with one {} message at a time",
-        slowest.from, slowest.to, matrix.bytes
+        "the slowest measured {}, rank {} to {}, with one {} message at a time",
+        if has_ring { "hop of a ring" } else { "link" },
+        slowest.from,
+        slowest.to,
+        matrix.bytes
     );
     Some(Ceiling { rate: matrix.bandwidth(slowest.time()), basis })
 }
 
-/// The rates of the ports that a job would use: the fastest of the best kind, and only one where that is plain Ethernet.
+/// The rates of the ports that a job would use: the largest set of like RDMA ports, or else the fastest Ethernet one.
 fn ports(host: &Host) -> Vec<Bandwidth> {
-    let up = || host.nics.iter().filter(|nic| nic.is_up && nic.rate_megabits.is_some());
-    let merit = |nic: &Nic| (nic.kind == NicKind::InfiniBand, nic.kind == NicKind::Roce, nic.rate_megabits);
-    let Some(best) = up().max_by_key(|nic| merit(nic)) else { return Vec::new() };
-    let most = if best.kind == NicKind::Ethernet { 1 } else { usize::MAX };
-    up().filter(|nic| merit(nic) == merit(best)).filter_map(Nic::rate).take(most).collect()
+    let up: Vec<&Nic> = host.nics.iter().filter(|nic| nic.is_up).collect();
+    let alike = |nic: &Nic| -> Vec<Bandwidth> {
+        let twins = up.iter().filter(|other| (other.kind, other.rate_megabits) == (nic.kind, nic.rate_megabits));
+        twins.filter_map(|twin| twin.rate()).take(if nic.kind == NicKind::Ethernet { 1 } else { usize::MAX }).collect()
+    };
+    let merit =
+        |nic: &Nic| Some((nic.kind != NicKind::Ethernet, nic.rate_megabits?.saturating_mul(alike(nic).len() as u64)));
+    up.iter().max_by_key(|nic| merit(nic)).map(|best| alike(best)).unwrap_or_default()
 }
 
 fn lowest(ceilings: impl Iterator<Item = Option<Ceiling>>) -> Option<Ceiling> {
@@ -93,9 +108,13 @@ fn used_gpus(job: &Job, memory: Memory) -> Option<Vec<&Gpu>> {
     job.ranks.iter().map(|rank| Some(&job.gpus[rank.gpu.filter(|_| memory == Memory::Gpu)?])).collect()
 }
 
-/// Whether NVLink joins each GPU to the next.
+/// Whether NVLinks lead from the first GPU to all the others, as they do in a mesh that joins only some pairs.
 fn are_joined(gpus: &[&Gpu]) -> bool {
-    gpus.iter().zip(gpus.iter().cycle().skip(1)).all(|(a, b)| matches!(a.route_to(b), Route::NvLink(_)))
+    let (mut reached, mut others) = (Vec::from_iter(gpus.first().copied()), gpus.get(1..).unwrap_or_default().to_vec());
+    while let Some(gpu) = reached.pop() {
+        reached.extend(others.extract_if(.., |other| matches!(gpu.route_to(other), Route::NvLink(_))));
+    }
+    others.is_empty()
 }
 
 fn rated_gpus(job: &Job, memory: Memory) -> Option<Ceiling> {
@@ -121,7 +140,7 @@ fn rated_gpus(job: &Job, memory: Memory) -> Option<Ceiling> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Check, Link, LinkMatrix, Pci, RankInfo};
+    use crate::model::{Check, Pci, RankInfo};
     use crate::units::Nanos;
 
     /// Hosts of four GPUs with four 400 Gb/s InfiniBand ports and a RoCE one.
@@ -180,12 +199,31 @@ mod tests {
     fn only_the_ports_that_the_job_can_use_count() {
         assert_eq!(rate(&cluster(2, 4, 18)), Bandwidth(200.0));
         assert_eq!(rate(&cluster(2, 1, 18)), Bandwidth(50.0));
+        let mut host = cluster(1, 1, 0).job.hosts[0].clone();
+        host.nics
+            .iter_mut()
+            .for_each(|nic| nic.kind = if nic.kind == NicKind::Roce { NicKind::InfiniBand } else { NicKind::Roce });
+        assert_eq!(ports(&host).len(), 4);
+    }
+
+    #[test]
+    fn a_mesh_is_joined_and_two_bridged_pairs_are_not() {
+        let joined = |peers: [&str; 4]| {
+            let gpu = |(number, peers): (usize, &&str)| Gpu {
+                pci: Pci { address: number.to_string(), ..Pci::default() },
+                nvlinks: peers.chars().map(|peer| NvLink::Direct(peer.into())).collect(),
+                ..Gpu::default()
+            };
+            are_joined(&peers.iter().enumerate().map(gpu).collect::<Vec<_>>().iter().collect::<Vec<_>>())
+        };
+        assert!(joined(["2", "23", "01", "1"]) && !joined(["1", "0", "3", "2"]));
     }
 
     #[test]
     fn one_send_does_not_cap_nvlink_and_a_staged_one_caps_nothing() {
         assert_eq!(rate(&with_links(cluster(1, 2, 18), Backend::Nccl, 100)), Bandwidth(450.0));
-        let over_pcie = with_links(cluster(1, 2, 0), Backend::Nccl, 20);
-        assert_eq!(rate(&with_links(over_pcie, Backend::HostTransfer, 5)), Bandwidth(20.0));
+        let over_pcie = with_links(cluster(1, 2, 0), Backend::MpiCuda, 10);
+        let over_pcie = with_links(over_pcie, Backend::Nccl, 20);
+        assert_eq!(rate(&with_links(over_pcie, Backend::HostTransfer, 25)), Bandwidth(20.0));
     }
 }

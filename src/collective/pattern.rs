@@ -65,9 +65,10 @@ impl Pattern {
         if rounds { self.contributors as u64 + 2 } else { 0 }
     }
 
-    /// Consecutive elements take consecutive groups of ranks, so that few elements cover all ranks.
+    /// Consecutive elements take consecutive groups of ranks, so that few elements cover all ranks. Where
+    /// they are too few for that, each check starts somewhere else.
     fn first_contributor(&self, position: usize) -> Rank {
-        position * self.contributors % self.ranks
+        (scramble(self.salt, 0, PERIOD) as usize + position * self.contributors) % self.ranks
     }
 
     fn input(&self, rank: Rank, position: usize) -> f64 {
@@ -133,6 +134,12 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn checks_of_one_element_come_to_every_rank() {
+        let firsts = (0..200).map(|salt| Pattern::new(DataType::F32, Some(Op::Max), 16, salt).first_contributor(0));
+        assert_eq!(firsts.collect::<std::collections::BTreeSet<_>>().len(), 16);
     }
 
     #[test]

@@ -20,7 +20,7 @@ static PROCESSES: LazyLock<Regex> =
 #[derive(Clone, Default)]
 pub struct Reader {
     version: Option<String>,
-    /// Up to 2019.0, `Reduce_scatter` printed the total; since then one rank's block.
+    /// Up to 2019.0, `Reduce_scatter` and `Ireduce_scatter` printed the total; since then one rank's block.
     prints_scattered_total: Option<bool>,
     reduction_type: Option<DataType>,
     benchmark: Option<Benchmark>,
@@ -97,7 +97,12 @@ impl Reader {
             .or(ledger.hints.ranks)
             .ok_or_else(|| ambiguous("lacks its '#processes' line: pass --ranks N"))?;
         let prints_total = match self.prints_scattered_total {
-            _ if !name.ends_with("Reduce_scatter") => false,
+            _ if collective != Collective::ReduceScatter || name.contains("_block") => false,
+            // Later releases still build a suite that calls itself 2018, and in it only the blocking form kept the total.
+            _ if is_nonblocking && self.version.as_deref() == Some("2018") => {
+                ledger.skip(&format!("IMB {name}"), "two builds call themselves 2018, and they mean different sizes");
+                return Ok(());
+            }
             Some(prints_total) => prints_total,
             None => {
                 return Err(ambiguous(

@@ -129,6 +129,10 @@ fn sizes_are_brought_to_the_total() {
         ]
     );
     assert_eq!(plain(&IMB.replace("2018", "2019")).cases[0].bytes.0, 4096);
+    let nonblocking = IMB.replace("Reduce_scatter", "Ireduce_scatter");
+    assert_eq!(plain(&nonblocking).cases[0].bytes.0, 1024);
+    assert_eq!(plain(&nonblocking.replace("2018", "2019")).cases[0].bytes.0, 4096);
+    assert_eq!(plain(&nonblocking.replace("2018 Update 1", "2018")).skipped[0].what, "IMB Ireduce_scatter");
     let hints = Hints { collective: Some(Collective::AllGather), backend: Some("nccl".into()), ranks: None };
     assert_eq!(digest(&import(PSSG, hints).unwrap())[0], "all-gather 3.91 KiB pipelined on nccl x4 10.0 µs unchecked");
 }

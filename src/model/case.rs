@@ -8,7 +8,7 @@ use strum::Display;
 
 use super::{Memory, Phase, Placement, RankTimes, Task, Timing, Workload};
 use crate::collective::{Collective, DataType, Op, dot};
-use crate::stats::{Difference, Histogram, Thinned, median, median_interval};
+use crate::stats::{Difference, FEWEST_FOR_INTERVAL, Histogram, Thinned, median, median_interval};
 use crate::text::joined;
 use crate::units::{Bandwidth, Bytes, Nanos, Rank};
 
@@ -138,18 +138,22 @@ impl Case {
         self.per_rank = batch.per_rank;
     }
 
-    /// The logarithm of each launch's median round, by launch.
+    /// The logarithm of each launch's median round, by launch. One that has barely begun, or was cut short, does not count.
     pub fn launch_logarithms(&self) -> BTreeMap<u32, f64> {
+        let mut launches: Vec<&[Round]> = self.rounds.kept().chunk_by(|a, b| a.launch == b.launch).collect();
+        let fewest = launches.iter().rev().skip(1).map(|rounds| rounds.len()).min().unwrap_or(0);
+        launches.pop_if(|last| last.len() < fewest.min(FEWEST_FOR_INTERVAL));
         let logarithm = |rounds: &[Round]| {
             Some((rounds[0].launch, (median(rounds.iter().map(|round| round.median_ns))?.0.max(1) as f64).ln()))
         };
-        self.rounds.kept().chunk_by(|a, b| a.launch == b.launch).filter_map(logarithm).collect()
+        launches.into_iter().filter_map(logarithm).collect()
     }
 
     /// Launches differ more than the rounds of one, so where there are several they are the units.
     fn estimate(&self) -> (Option<Nanos>, Option<(Nanos, Nanos)>) {
         let Some(launches) = Difference::of_pairs(&self.launch_logarithms().into_values().collect::<Vec<_>>()) else {
-            let medians = self.rounds.kept().iter().map(|round| round.median_ns);
+            let rounds = self.rounds.kept();
+            let medians = rounds.iter().filter(|round| round.launch == rounds[0].launch).map(|round| round.median_ns);
             return (median(medians.clone()), median_interval(medians));
         };
         let time = |logarithm: f64| Nanos(logarithm.exp().round() as u64).max(self.min_ns.unwrap_or_default());
@@ -246,6 +250,7 @@ mod tests {
     #[test]
     fn launches_are_the_units_where_there_are_several() {
         let case = recorded(&[vec![(0, 1000, 1); 20], vec![(1, 2000, 1), (2, 4000, 1)]].concat());
+        assert_eq!(recorded(&[vec![(0, 1000, 1); 6], vec![(1, 9000, 1)]].concat()).time_ns, Some(Nanos(1000)));
         // The logarithms' standard error is ln 2 over the root of 3, and t is 4.303: 5.595 times, either way.
         assert_eq!((case.time_ns, case.interval_ns), (Some(Nanos(2000)), Some((Nanos(1000), Nanos(11_190)))));
     }

@@ -26,7 +26,17 @@ pub fn answer(comparison: &Comparison, gate: Option<f64>) -> Vec<Block> {
 pub fn document(comparison: &Comparison, gate: Option<f64>) -> Vec<Block> {
     let mut blocks = answer(comparison, gate);
     blocks.extend(comparison.duels.iter().flat_map(|duel| section(&duel.title(), details(duel))));
-    blocks.extend(changes(comparison));
+    blocks.extend(context(comparison));
+    blocks
+}
+
+/// What differed between the runs, and how they scale.
+pub fn context(comparison: &Comparison) -> Vec<Block> {
+    let changes = comparison
+        .differences
+        .iter()
+        .map(|change| vec![change.what.clone(), change.base.clone(), change.candidate.clone()]);
+    let mut blocks = section("What differed", Table::block(&["", "base", "candidate"], 3, changes));
     let scale = |scale: &Scale| {
         let ratio = scale.peak_ratio.map(|ratio| format!("{ratio:.2}x"));
         vec![
@@ -42,14 +52,6 @@ pub fn document(comparison: &Comparison, gate: Option<f64>) -> Vec<Block> {
     let header = ["workload", "backend", "ranks", "peak", "of the first", "latency", "of size"];
     blocks.extend(section("Scaling", Table::block(&header, 2, comparison.scaling.iter().map(scale))));
     blocks
-}
-
-pub fn changes(comparison: &Comparison) -> Vec<Block> {
-    let changes = comparison
-        .differences
-        .iter()
-        .map(|change| vec![change.what.clone(), change.base.clone(), change.candidate.clone()]);
-    section("What differed", Table::block(&["", "base", "candidate"], 3, changes))
 }
 
 fn gate_verdict(comparison: &Comparison, percent: f64) -> String {
@@ -83,7 +85,7 @@ fn pass(comparison: &Comparison, percent: f64) -> String {
         format!("In {count}, noise could hide a slowdown, typically of up to {slowdown:.0}%: record more launches.")
     });
     let gaps = (comparison.only_in_base > 0)
-        .then(|| format!("The candidate lacks {} of the base.", counted(comparison.only_in_base, "size")));
+        .then(|| format!("The candidate lacks {} of the base.", counted(comparison.only_in_base, "case")));
     joined([Some(verdict), gaps, noise].into_iter().flatten(), " ")
 }
 

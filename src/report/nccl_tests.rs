@@ -34,7 +34,9 @@ pub fn write(study: &Study, out: &mut dyn Write) -> io::Result<()> {
     for source in &study.sources {
         let mut runs: BTreeMap<_, Vec<&Case>> = BTreeMap::new();
         for case in source.profile.cases.iter().filter(|case| case.time_ns.is_some()) {
-            runs.entry((case.run, case.workload, &case.backend, case.timing, case.ranks)).or_default().push(case);
+            runs.entry((case.run, case.workload, &case.backend, case.timing, case.ranks, &case.remark))
+                .or_default()
+                .push(case);
         }
         for cases in runs.values() {
             match cases[0]

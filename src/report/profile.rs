@@ -32,7 +32,7 @@ pub fn verdict(study: &Study) -> Vec<Block> {
         "Comparison",
         compared
             .iter()
-            .flat_map(|compared| [comparison::answer(compared, None), comparison::changes(compared)])
+            .flat_map(|compared| [comparison::answer(compared, None), comparison::context(compared)])
             .flatten(),
     )
 }

@@ -54,6 +54,11 @@ fn two_backends_of_one_profile() {
         assert!((number(&case["ratio"]) - time("ring", case) / time("mpi", case)).abs() < 1e-9, "{case}");
     }
     assert_eq!(sandbox.run("collscope compare p.json --format json").json()["cases"], report["cases"]);
+    let mut no_ring = recording("one-host");
+    no_ring["cases"].as_array_mut().unwrap().retain(|case| case["backend"] != "ring");
+    sandbox.write("q.json", no_ring.to_string());
+    let lacking = format!("The candidate lacks {} cases", items(&report["cases"]).len());
+    assert_contains(&sandbox.run("collscope compare p.json q.json --fail-over 10").exits(0).stdout, &lacking);
     sandbox.run("collscope compare p.json --fail-over 10").refuses("name a second file");
     sandbox.run("collscope compare p.json --backend mpi,ring").refuses("picks two with --backends");
     sandbox.run("collscope compare p.json --backends mpi,nccl").refuses("all-reduce on ring (8 B to");
@@ -94,7 +99,7 @@ fn logs_say_what_is_unfair_what_is_unknown_and_how_they_scale() {
 
     sandbox.write("fewer.txt", osu("8000000 8000.00\n"));
     let passed = sandbox.run("collscope compare osu.txt fewer.txt --ranks 8 --fail-over 10").exits(0).stdout;
-    assert_contains(&passed, "none of 1 case is shown to be more than 10% slower. The candidate lacks 1 size");
+    assert_contains(&passed, "none of 1 case is shown to be more than 10% slower. The candidate lacks 1 case");
 
     sandbox.write("small.txt", osu("8 1.00\n"));
     let refusal = sandbox.run("collscope compare small.txt nccl.log --ranks 4").exits(2).stderr;

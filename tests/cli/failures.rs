@@ -4,14 +4,15 @@ use serde_json::json;
 
 use crate::support::{Mpi, Sandbox, assert_contains, finding, items, process_stat, signal, text};
 
-const SWEEP: &str = "all-reduce --backend mpi -e 8K -T 1 -J p.json";
+const SWEEP: &str = "all-reduce --backend mpi -e 8K -J p.json";
 const ENDLESS: &str = "collscope run all-reduce --np 2 --backend mpi -e 1K --forever -J p.json";
 
 /// Plants the fault on rank 1 at 4 KiB, and checks the finding, the exit code and what was kept.
 #[track_caller]
 fn strikes(sandbox: &mut Sandbox, start: &str, fault: &str, code: i32, kind: &str, evidence: &str) {
     sandbox.plant(fault, Some(1)).set("FAULT_COUNT", 1024);
-    let outcome = sandbox.run(&format!("{start} {SWEEP}"));
+    let timeout = if kind == "hang" { 1 } else { 60 };
+    let outcome = sandbox.run(&format!("{start} {SWEEP} -T {timeout}"));
     // Hydra kills the other ranks once rank 0 has exited, and may report their status instead of its.
     let may_be_hydras =
         code == 4 && sandbox.mpi == Mpi::Mpich && start.starts_with("mpirun") && outcome.code == Some(9);

@@ -38,6 +38,9 @@ fn the_ring_at_one_to_sixteen_ranks_with_several_input_buffers() {
             sandbox.measure(&format!("{RING} --np 3 --buffers {buffers} -b {block} -e {} -f 10", 100_000 * block));
         assert_all_passed(&report);
     }
+    sandbox.measure("all-reduce --backend ring -n 1 --np 3 -b 8 -e 16");
+    let has_hops = |case: usize| sandbox.profile()["cases"][case]["per_rank"]["phases"].to_string().contains("hop");
+    assert_eq!([0, 1].map(has_hops), [false, true], "two elements leave a rank with no first transfer");
 }
 
 #[test]

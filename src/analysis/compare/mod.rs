@@ -26,7 +26,7 @@ pub struct Comparison {
     /// What makes the comparison unfair or uncertain.
     pub cautions: Vec<String>,
     pub scaling: Vec<Scale>,
-    /// How many sizes, over all workloads, could not be compared.
+    /// How many of the base's cases could not be compared.
     pub only_in_base: usize,
     /// Why the candidate fails any gate, whatever its times.
     pub breakage: Option<&'static str>,
@@ -70,7 +70,8 @@ impl Comparison {
         for (side, source) in [("base", base), ("candidate", candidate)] {
             cautions.extend(breakage(&source.profile).map(|reason| format!("The {side} {reason}.")));
         }
-        let missing = if study.sources.len() > 1 { only_in_base(study, &duels) } else { Vec::new() };
+        let chosen = backends.map(|(base, _)| base.as_str());
+        let missing = if study.sources.len() > 1 { only_in_base(study, &duels, chosen) } else { Vec::new() };
         cautions.extend(
             (!missing.is_empty())
                 .then(|| printable(&format!("Not compared, because only the base has them: {}.", abridged(&missing)))),
@@ -100,16 +101,17 @@ impl Comparison {
     }
 }
 
-/// Each workload's sizes that the base measured and no duel covers.
-fn only_in_base(study: &Study, duels: &[Duel]) -> Vec<String> {
-    let compared: BTreeSet<_> = duels
+/// The base's cases that no duel covers, among those of `backend` if one was chosen.
+fn only_in_base(study: &Study, duels: &[Duel], backend: Option<&str>) -> Vec<String> {
+    let compared: BTreeSet<String> = duels
         .iter()
-        .flat_map(|duel| duel.outcomes.iter().map(|outcome| (duel.base.example().workload, outcome.bytes)))
+        .flat_map(|duel| duel.outcomes.iter().map(|outcome| duel.base.cases[&outcome.bytes][0].label()))
         .collect();
     let sweeps = pairing::sweeps(study, 0);
-    let measured: BTreeSet<_> =
-        sweeps.iter().flat_map(|sweep| sweep.cases.keys().map(|&size| (sweep.example().workload, size))).collect();
-    measured.difference(&compared).map(|(workload, size)| format!("{workload} at {size}")).collect()
+    let wanted =
+        sweeps.iter().filter(|sweep| backend.is_none_or(|name| sweep.example().backend.eq_ignore_ascii_case(name)));
+    let measured = wanted.flat_map(|sweep| sweep.cases.values().map(|repeats| repeats[0].label()));
+    measured.filter(|label| !compared.contains(label)).collect()
 }
 
 fn breakage(profile: &Profile) -> Option<&'static str> {

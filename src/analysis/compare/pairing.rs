@@ -113,6 +113,26 @@ fn usual_matches<'a>(
     }
 }
 
+fn of_backend<'a>(sweeps: &'a [Sweep], workload: Workload, backend: &str) -> Vec<&'a Sweep> {
+    let is_it = |case: &Case| case.workload == workload && case.backend.eq_ignore_ascii_case(backend);
+    sweeps.iter().filter(|sweep| is_it(sweep.example())).collect()
+}
+
+/// Only the fairest pairs: in-place rows are not held against out-of-place ones while there are others.
+fn fairest<'a>(base: &[&'a Sweep], candidate: &[&'a Sweep]) -> Vec<(&'a Sweep, &'a Sweep)> {
+    // With `-r all` there is a sweep for each rank, too many to try every pair. One root is held against the same.
+    let mut by_root: BTreeMap<_, Vec<&Sweep>> = BTreeMap::new();
+    candidate.iter().for_each(|&sweep| by_root.entry(sweep.example().root).or_default().push(sweep));
+    let has_common_root = base.iter().any(|sweep| by_root.contains_key(&sweep.example().root));
+    let rivals = |one: &Sweep| {
+        if has_common_root { by_root.get(&one.example().root).map_or(&[][..], Vec::as_slice) } else { candidate }
+    };
+    let all = base.iter().flat_map(|&one| rivals(one).iter().map(move |&other| (one, other)));
+    let options = all.filter(|(one, other)| one.sizes_shared_with(other).next().is_some());
+    let best = options.clone().map(|(one, other)| one.likeness(other)).max();
+    options.filter(|(one, other)| Some(one.likeness(other)) == best).collect()
+}
+
 pub fn pairs(study: &Study, backends: Option<&(String, String)>) -> Result<Vec<(Sweep, Sweep)>, String> {
     let last = study.sources.len() - 1;
     let (base, candidate) = (sweeps(study, 0), sweeps(study, last));
@@ -123,18 +143,8 @@ pub fn pairs(study: &Study, backends: Option<&(String, String)>) -> Result<Vec<(
             |(first, second)| vec![(first.as_str(), second.as_str())],
         );
         for (first, second) in matches {
-            let is = |sweep: &Sweep, name: &str| {
-                sweep.example().workload == workload && sweep.example().backend.eq_ignore_ascii_case(name)
-            };
-            let options = base.iter().filter(|sweep| is(sweep, first)).flat_map(|one| {
-                candidate
-                    .iter()
-                    .filter(move |other| is(other, second) && one.sizes_shared_with(other).next().is_some())
-                    .map(move |other| (one, other))
-            });
-            // Only the fairest pairs: in-place rows are not held against out-of-place ones while there are others.
-            let best = options.clone().map(|(one, other)| one.likeness(other)).max();
-            for (one, other) in options.filter(|(one, other)| Some(one.likeness(other)) == best) {
+            for (one, other) in fairest(&of_backend(&base, workload, first), &of_backend(&candidate, workload, second))
+            {
                 let named = |sweep: &Sweep, source: usize| Sweep {
                     label: if first == second { printable(&study.sources[source].name) } else { sweep.label.clone() },
                     ..sweep.clone()

@@ -34,11 +34,12 @@ fn judge(job: &Job, matrix: &LinkMatrix, class: &ClassOfLinks) -> Vec<Finding> {
         .filter_map(|link| if let Some(Alone::ReferenceNs(time)) = link.alone { Some(time) } else { None });
     let Some(norm) = median(references) else { return Vec::new() };
     let is_confirmed = |link: &Link| matches!(link.alone, Some(Alone::SuspectNs(time)) if time.ratio_to(norm) > class.class.slow_factor());
-    // The figure quoted is one that the matrix shows; the references' second times are not in it.
-    let usual = median(class.links[..class.links.len() - class.suspects().count()].iter().map(|link| link.time()));
     let evidence = |time: Nanos| {
-        let (rate, peers) = (matrix.bandwidth(time), matrix.bandwidth(usual.unwrap_or(norm)));
-        format!("{rate}, against {peers} on other links {} ({}, measured twice)", class.class, matrix.backend)
+        let (rate, peers) = (matrix.bandwidth(time), matrix.bandwidth(norm));
+        format!(
+            "{rate}, against {peers} on other links {} ({}, both measured again alone)",
+            class.class, matrix.backend
+        )
     };
     // Those not measured again stay suspects; those that were quick alone are cleared.
     let suspects: Vec<&Link> = class.suspects().filter(|link| link.alone.is_none() || is_confirmed(link)).collect();

@@ -14,8 +14,12 @@ fn hosts_where(profile: &Profile, test: impl Fn(&Transport) -> bool) -> Vec<Stri
         .map(|transport| transport.host.as_str())
         .collect();
     // NCCL cuts a host's name at the first dot.
-    let full_names: HashMap<&str, &str> =
-        profile.job.hosts.iter().filter_map(|host| Some((host.name.split('.').next()?, host.name.as_str()))).collect();
+    let mut full_names: HashMap<&str, &str> = HashMap::new();
+    for host in &profile.job.hosts {
+        let short = host.name.split('.').next().unwrap_or_default();
+        // One that two hosts share stays short, rather than naming the wrong one.
+        full_names.entry(short).and_modify(|name| *name = short).or_insert(&host.name);
+    }
     let full = |name: &str| full_names.get(name).copied().unwrap_or(name).to_owned();
     hosts.into_iter().map(full).collect::<BTreeSet<_>>().into_iter().collect()
 }

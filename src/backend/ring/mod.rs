@@ -136,6 +136,13 @@ impl Collectives for Ring {
         let reduction = Reduction { dtype: call.dtype, op: call.op };
         let (circle, wires) = (&mut self.circle, &mut self.wires);
         wires.calls += 1;
+        // A first arrival that waits for the hops before it says nothing about this one. It does in a broadcast, and
+        // where some ranks' shares of an all-reduce are empty.
+        if call.collective == Collective::Broadcast
+            || (call.collective == Collective::AllReduce && seat.count < seat.ranks)
+        {
+            wires.first_arrival = Some(Duration::MAX);
+        }
         // SAFETY: a `Call` points at what its collective's rules give. The input is a separate buffer
         // unless the call is in place, and then only the one buffer is borrowed.
         unsafe {
@@ -153,15 +160,11 @@ impl Collectives for Ring {
                     let inputs = input.into_iter().flat_map(|input| input.chunks((block / call.input_buffers).max(1)));
                     circle.all_gather(wires, inputs, call.input_buffers, buffer(call.output, block * seat.ranks))
                 }
-                _ => {
-                    // A broadcast's first arrival waits for every hop before it, so it says nothing about this one.
-                    wires.first_arrival = Some(Duration::MAX);
-                    circle.broadcast(
-                        wires,
-                        seat.root,
-                        buffer(if seat.is_root() { call.input } else { call.output }, block),
-                    )
-                }
+                _ => circle.broadcast(
+                    wires,
+                    seat.root,
+                    buffer(if seat.is_root() { call.input } else { call.output }, block),
+                ),
             }
         }
     }

@@ -84,7 +84,7 @@ pub fn read(json: &[u8], ledger: &mut Ledger) -> Outcome {
         .software
         .variables
         .extend(settings.map(|(name, value)| (printable(name), without_secrets(&printable(value)))));
-    ledger.software.nccl = version.map(nccl_version);
+    ledger.software.nccl = version.map(nccl_version).or(ledger.software.nccl.take());
     ledger.profile.command = args.iter().map(|word| without_secrets(word)).collect();
 
     let mut run = Run::default();

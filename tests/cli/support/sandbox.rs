@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{assert_contains, eventually, items, must, on_path, process_stat, repository, skip};
+use super::{assert_contains, eventually, items, must, on_path, process_stat, repository, signal, skip};
 
 /// Ranks spin, so two jobs at once would starve each other.
 static MACHINE: Mutex<()> = Mutex::new(());
@@ -165,7 +167,15 @@ impl Sandbox {
     }
 
     pub fn wait(child: Child) -> Outcome {
+        // One job that never ends would hold up every later test.
+        let (pid, (is_over, news)) = (child.id(), std::sync::mpsc::channel::<()>());
+        std::thread::spawn(move || {
+            if news.recv_timeout(Duration::from_secs(120)) == Err(RecvTimeoutError::Timeout) {
+                signal(pid.into(), "KILL");
+            }
+        });
         let output = child.wait_with_output().unwrap();
+        drop(is_over);
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Outcome { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }
