@@ -10,7 +10,7 @@ use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 
 use mpi::collective::CommunicatorCollectives;
-use mpi::environment::{Threading, Universe};
+use mpi::environment::Universe;
 use mpi::ffi;
 use mpi::raw::AsRaw;
 use mpi::topology::{Communicator, SimpleCommunicator};
@@ -50,7 +50,9 @@ fn count(length: usize) -> c_int {
 
 impl Group {
     pub fn join() -> Self {
-        let (universe, _) = mpi::initialize_with_threading(Threading::Funneled).expect("a process joins once");
+        // As OSU and nccl-tests do. At any higher thread level Open MPI 4 takes locks, which adds half to a small
+        // call's time. Our other threads make no MPI call.
+        let universe = mpi::initialize().expect("a process joins once");
         let world = universe.world();
         let (control, data) = (world.duplicate(), world.duplicate());
         // SAFETY: `data` is a live communicator and the handler is predefined.

@@ -91,6 +91,12 @@ fn a_sample_is_the_slowest_ranks_time_per_call() {
 }
 
 #[test]
+fn mpi_runs_without_the_locks_of_a_higher_thread_level() {
+    let mut sandbox = Sandbox::new();
+    assert_all_passed(&sandbox.plant("single-thread-only", None).measure("all-reduce --np 2 --backend mpi -e 8 -n 1"));
+}
+
+#[test]
 fn all_three_ways_of_starting() {
     for mpi in Mpi::each() {
         let sandbox = Sandbox::with(mpi);

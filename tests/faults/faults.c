@@ -35,6 +35,8 @@ int MPI_Allreduce(const void *input, void *output, int count, MPI_Datatype type,
     if (planted("stop")) raise(SIGSTOP);
     while (planted("sleep")) sleep(1);
     if (planted("error")) return MPI_ERR_BUFFER;
+    int level;
+    if (planted("single-thread-only") && !PMPI_Query_thread(&level) && level != MPI_THREAD_SINGLE) return MPI_ERR_OTHER;
     const int code = PMPI_Allreduce(input, output, planted("short") ? count - 1 : count, type, op, comm);
     if (planted("corrupt")) ((float *)output)[count / 2] += 1;
     if (planted("overrun")) ((float *)output)[count] = 1;
