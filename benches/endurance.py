@@ -10,6 +10,8 @@ from pathlib import Path
 from harness import COLLSCOPE, MIB, PROFILE, ROOT, SCRATCH, Stopwatch, Terminal, median_with_interval, report, saved_profile
 
 SPELL_SECONDS = 2
+# Of each kind in one run. With many more, the rounds that a profile keeps would miss some spells.
+SPELLS = 5
 
 
 def resident_megabytes(pid: int) -> float:
@@ -32,12 +34,13 @@ def soak(minutes: int) -> None:
     terminal.quit()
 
 
-def stalled_terminal(spells: int) -> None:
+def stalled_over_flowing() -> list[float]:
     """The terminal is stopped and started as by Ctrl-S and Ctrl-Q, in turns within one run."""
+    PROFILE.unlink(missing_ok=True)
     terminal = Terminal(["run", "all-reduce", "--np", "2", "--backend", "mpi", "-b", "1K", "-e", "1K", "--forever", "--output", str(PROFILE)])
     watch_for(terminal, SPELL_SECONDS)
     marks = [saved_profile()["elapsed_ns"]]
-    for spell in range(2 * spells):
+    for spell in range(2 * SPELLS):
         terminal.set_stalled(spell % 2 == 0)
         watch_for(terminal, SPELL_SECONDS)
         marks.append(saved_profile()["elapsed_ns"])
@@ -45,8 +48,7 @@ def stalled_terminal(spells: int) -> None:
     rounds = saved_profile()["cases"][0]["rounds"]["kept"]
     # A mark is up to one checkpoint old, so only the second half of each spell surely lies within it.
     inside = [[round["median_ns"] for round in rounds if (start + end) / 2 <= round["at_ns"] < end] for start, end in zip(marks, marks[1:])]
-    ratios = (statistics.median(stalled) / statistics.median(flowing) for stalled, flowing in zip(inside[::2], inside[1::2]))
-    report("time with the terminal stalled, over flowing", median_with_interval(ratios), "goal 1")
+    return [statistics.median(stalled) / statistics.median(flowing) for stalled, flowing in zip(inside[::2], inside[1::2])]
 
 
 def large_log() -> None:
@@ -62,12 +64,14 @@ def large_log() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=int, default=10)
-    parser.add_argument("--spells", type=int, default=9)
+    parser.add_argument("--stalled-runs", type=int, default=8)
     arguments = parser.parse_args()
-    if arguments.spells:
+    if arguments.stalled_runs:
         large_log()
-        stalled_terminal(arguments.spells)
-    soak(arguments.minutes)
+        ratios = [ratio for _ in range(arguments.stalled_runs) for ratio in stalled_over_flowing()]
+        report("time with the terminal stalled, over flowing", median_with_interval(ratios), "goal 1")
+    if arguments.minutes:
+        soak(arguments.minutes)
 
 
 if __name__ == "__main__":
