@@ -117,6 +117,11 @@ impl Job {
             && self.gpus.is_sorted_by_key(|gpu| gpu.host)
     }
 
+    /// `3 node7`, for a table's cell or an axis.
+    pub fn rank_label(&self, rank: Rank) -> String {
+        format!("{rank} {}", self.host_name(rank).unwrap_or_default())
+    }
+
     /// The indices of one host's GPUs.
     pub fn gpus_of(&self, host: usize) -> std::ops::Range<usize> {
         self.gpus.partition_point(|gpu| gpu.host < host)..self.gpus.partition_point(|gpu| gpu.host <= host)

@@ -6,7 +6,6 @@ use crate::analysis::{HostGroup, LinkMap, Series, Standings, Study, Yardstick};
 use crate::model::{Job, Severity};
 use crate::palette::magnitude;
 use crate::text::{abridged, counted, joined, numbered, printable};
-use crate::units::Rank;
 
 /// A larger map is binned to this many cells a side, each showing its worst.
 const MOST_CELLS: usize = 64;
@@ -62,10 +61,6 @@ fn heat_map(
     )
 }
 
-fn rank_name(job: &Job, rank: Rank) -> String {
-    format!("{rank} {}", job.host_name(rank).unwrap_or_default())
-}
-
 pub fn links(job: &Job, map: &LinkMap) -> String {
     let (count, mut seen) = (map.matrix.endpoints.len().max(1), std::collections::HashSet::new());
     let side = count.min(MOST_CELLS);
@@ -86,7 +81,7 @@ pub fn links(job: &Job, map: &LinkMap) -> String {
         (column, row, cell.level(), tip)
     });
     let first_of_bin = |bin: usize| map.matrix.endpoints.get((bin * count).div_ceil(side));
-    let names: Vec<String> = (0..side).filter_map(first_of_bin).map(|&rank| rank_name(job, rank)).collect();
+    let names: Vec<String> = (0..side).filter_map(first_of_bin).map(|&rank| job.rank_label(rank)).collect();
     heat_map(
         &format!("Links on {}: rows send to columns", map.matrix.backend),
         ("like its peers", "4 times slower"),
@@ -117,7 +112,7 @@ pub fn ranks(job: &Job, name: &str, series: &Series) -> Option<String> {
         })
     });
     let sizes: Vec<String> = cases.iter().map(|(case, _)| case.bytes.to_string()).collect();
-    let names: Vec<String> = bins.clone().map(|bin| rank_name(job, bin[0])).collect();
+    let names: Vec<String> = bins.clone().map(|bin| job.rank_label(bin[0])).collect();
     Some(heat_map(
         &format!("{yardstick}, {name} on {}", series.label),
         ("like the median rank", "far behind"),

@@ -24,7 +24,7 @@ pub fn draw(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &mut B
     let [heat_map, list] =
         Layout::horizontal([Constraint::Fill(1), Constraint::Length(if is_wide { 71 } else { 38 })]).areas(area);
     draw_map(dashboard, study, heat_map, buffer);
-    let end = |rank: Rank| printable(&format!("{rank} {}", study.subject().job.host_name(rank).unwrap_or_default()));
+    let end = |rank: Rank| printable(&study.subject().job.rank_label(rank));
     let name_width = if is_wide { 12 } else { 7 };
     let columns = [
         words("from", name_width),

@@ -48,7 +48,7 @@ pub fn draw(dashboard: &mut Dashboard, study: &Study, area: Rect, buffer: &mut B
     let [picture, list] = Layout::vertical([Constraint::Length(9), Constraint::Fill(1)]).areas(area);
     draw_loop(job, &order, hops, &slowest_first, boxed(&case.label(), "", picture, buffer), buffer);
 
-    let end = |rank: Rank| text(printable(&format!("{rank} {}", job.host_name(rank).unwrap_or_default())));
+    let end = |rank: Rank| text(printable(&job.rank_label(rank)));
     let columns =
         [words("from", 16), words("to", 16), numbers("hop", 7), numbers("mean round", 7), numbers("slowest round", 7)];
     let row = |index: usize| {
