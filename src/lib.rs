@@ -11,6 +11,7 @@ mod cli;
 mod import;
 #[cfg(feature = "mpi")]
 mod launch;
+mod output;
 mod palette;
 mod report;
 mod signals;

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 /// From the bottom up. A module imports only from rows before its own.
-const FOUNDATION: [&[&str]; 5] = [
+const FOUNDATION: [&[&str]; 6] = [
     &["text", "palette", "signals"],
     &["units"],
     &["collective", "stats"],
     &["model"],
     &["store", "wire", "error", "causes"],
+    &["output"],
 ];
 const MEASURING: [&[&str]; 6] =
     [&["probe", "world"], &["gpu"], &["backend"], &["engine", "mpi"], &["entry", "launch"], &["watch"]];

@@ -117,7 +117,7 @@ fn main() {
     for (ranks, by_host) in [(64, false), (512, false), (4096, false), (4096, true), (40_960, false)] {
         let (profile, collecting, stream) = collect(ranks, by_host);
         let (path, began) = (folder.path().join("generated.json"), Instant::now());
-        store::save(&profile, &path).expect("the profile is saved");
+        std::fs::write(&path, store::to_json(&profile)).expect("the profile is saved");
         let (saving, size, began) = (began.elapsed(), path.metadata().expect("it is there").len(), Instant::now());
         let analysis = Analysis::of(vec![Source::saved("generated".into(), profile.into())]);
         let analysing = began.elapsed();

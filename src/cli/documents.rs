@@ -1,17 +1,20 @@
 //! The commands that turn files into other files: `report`, `compare` and `import`.
 
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::args::{CompareArgs, ImportArgs, ReportArgs};
+use super::input_set::Input;
 use super::{Exit, files, input_set, inputs, say};
 use crate::analysis::{Analysis, ComparisonSet, Fitness, Gate, Sides, Source};
 use crate::import::Hints;
 use crate::model::KnownGood;
+use crate::output::{Output, is_same_file};
+use crate::report;
 use crate::text::{abridged, counted};
-use crate::{report, store};
 
 fn gate(has_failed: bool) -> Exit {
     if has_failed { Exit::GateFailed } else { Exit::Done }
@@ -24,8 +27,23 @@ fn known_good(path: &Path) -> Result<Arc<KnownGood>> {
     })?))
 }
 
+/// `None` for stdout. An earlier report in a folder that is being read is no input, and is taken out of them.
+fn claim_output(arguments: &ReportArgs, format: report::Format, inputs: &mut Vec<Input>) -> Result<Option<Output>> {
+    let Some(path) = arguments.output.as_deref().filter(|path| !files::is_stdin(path)) else { return Ok(None) };
+    let named = arguments.inputs.files.iter().chain(&arguments.baseline).map(PathBuf::as_path);
+    let output = files::claim_report(path, format, named)?;
+    inputs.retain(|input| !is_same_file(&input.path, path));
+    if inputs.is_empty() {
+        bail!("cannot write {}: it is also an input: name another file", path.display());
+    }
+    Ok(Some(output))
+}
+
 pub fn report(arguments: &ReportArgs) -> Result<Exit> {
-    let all = input_set::expand(&arguments.inputs.files)?;
+    let by_name = || report::Format::of_file(arguments.output.as_deref()?);
+    let format = arguments.format.or_else(by_name).unwrap_or(report::Format::Text);
+    let mut all = input_set::expand(&arguments.inputs.files)?;
+    let output = claim_output(arguments, format, &mut all)?;
     let mut sources = input_set::load(&all, &arguments.inputs.hints(), true)?;
     let is_watched = sources[0].profile.watched.is_some();
     let known_good = arguments.baseline.as_deref().filter(|_| !is_watched).map(known_good).transpose()?;
@@ -37,10 +55,11 @@ pub fn report(arguments: &ReportArgs) -> Result<Exit> {
     }
     sources.extend(arguments.baseline.as_deref().filter(|_| is_watched).map(inputs::load_baseline).transpose()?);
     let analysis = Analysis::of(sources);
-    let by_name = || report::Format::of_file(arguments.output.as_deref()?);
-    let format = arguments.format.or_else(by_name).unwrap_or(report::Format::Text);
-    let read: Vec<_> = arguments.inputs.files.iter().chain(&arguments.baseline).cloned().collect();
-    files::emit(arguments.output.as_deref(), &read, |out| report::write(format, &analysis, out))?;
+    let write = |out: &mut dyn Write| report::write(format, &analysis, out);
+    match output {
+        Some(output) => output.write(write).with_context(|| format!("cannot write {}", output.path.display()))?,
+        None => files::print(write)?,
+    }
     // These formats have no place for findings, and a script should not be the only one to miss them.
     if !format.has_findings() {
         say_troubles(&analysis);
@@ -117,17 +136,12 @@ pub fn compare(arguments: &CompareArgs) -> Result<Exit> {
 }
 
 pub fn import(arguments: &ImportArgs) -> Result<Exit> {
-    let output = &arguments.output;
-    files::refuse_to_overwrite(output, &arguments.inputs.files)?;
-    files::check_profile_path(output)?;
-    let profile = input_set::joined(input_set::load(
-        &input_set::expand(&arguments.inputs.files)?,
-        &arguments.inputs.hints(),
-        false,
-    )?);
-    store::save(&profile, output).with_context(|| format!("cannot save the profile to {}", output.display()))?;
-    let summary =
-        format!("Saved {} from {} to {}", counted(profile.cases.len(), "result"), profile.tool, output.display());
+    let all = input_set::expand(&arguments.inputs.files)?;
+    let output = files::claim_profile(&arguments.output, all.iter().map(|input| input.path.as_path()))?;
+    let profile = input_set::joined(input_set::load(&all, &arguments.inputs.hints(), false)?);
+    let path = output.path.display();
+    output.save(&profile).with_context(|| format!("cannot save the profile to {path}"))?;
+    let summary = format!("Saved {} from {} to {path}", counted(profile.cases.len(), "result"), profile.tool);
     let analysis = Analysis::of(vec![Source::saved(String::new(), profile.into())]);
     say_troubles(&analysis);
     files::print(|out| writeln!(out, "{}", crate::text::printable(&summary)))?;

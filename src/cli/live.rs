@@ -1,19 +1,18 @@
 //! A running job as the source of what is on screen.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use super::screen::{self, Feed};
 use crate::analysis::{Analysis, Source};
 use crate::launch::Session;
 use crate::model::{Command, Profile};
-use crate::store;
+use crate::output::Output;
 use crate::tui::Control;
 
 /// A run, and the baseline that is drawn under it.
 pub struct LiveRun<'a> {
     pub session: &'a mut Session,
-    pub output: &'a Path,
+    pub output: &'a Output,
     pub baseline: Option<Source>,
 }
 
@@ -45,6 +44,6 @@ impl Feed for LiveRun<'_> {
     }
 
     fn save(&mut self, _: &Analysis) -> String {
-        screen::saved(self.output, store::save(&self.session.read(Profile::clone), self.output))
+        screen::saved(self.output, self.output.save(&self.session.read(Profile::clone)))
     }
 }

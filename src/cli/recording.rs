@@ -2,32 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::files::{self, FreshFile};
-use super::{inputs, say};
-use crate::analysis::Source;
-
+use super::{files, say};
 use crate::model::{Origin, Profile, words_without_secrets};
-use crate::store;
+use crate::output::Output;
 
-/// The named file, or else a new one with the claim on its name.
-pub fn output_path(named: Option<&Path>) -> (PathBuf, Option<FreshFile>) {
-    let Some(named) = named else {
-        let fresh = FreshFile::here("json");
-        return (fresh.0.clone(), Some(fresh));
-    };
-    (named.into(), None)
-}
-
-/// Checks what could go wrong with files before anything is measured, and loads the baseline.
-pub fn check_files(output: &Path, baseline: Option<&PathBuf>) -> Result<Option<Source>> {
-    files::check_profile_path(output)?;
-    let load = |path: &PathBuf| {
-        files::refuse_to_overwrite(output, std::slice::from_ref(path))?;
-        inputs::load_baseline(path)
-    };
-    baseline.map(load).transpose()
+/// The named file, or else a new one. Ask before anything is measured.
+pub fn claim_output<'a>(named: Option<&Path>, inputs: impl IntoIterator<Item = &'a Path>) -> Result<Output> {
+    match named {
+        Some(path) => files::claim_profile(path, inputs),
+        None => Output::fresh(Path::new(""), "json").context("cannot save the profile to the working directory"),
+    }
 }
 
 pub fn blank_profile(origin: Origin) -> Profile {
@@ -42,10 +28,12 @@ pub fn blank_profile(origin: Origin) -> Profile {
     }
 }
 
-/// Saves to `output` or, failing that, to the temporary folder, so that the measurements are not lost.
-pub fn keep(profile: &Profile, output: &Path) -> Option<PathBuf> {
-    let Err(error) = store::save(profile, output) else { return Some(output.into()) };
-    say(&format!("collscope: cannot save the profile to {}: {error}", output.display()));
-    let spare = FreshFile::claim(&std::env::temp_dir(), "json");
-    store::save(profile, &spare.0).ok().map(|()| spare.0.clone())
+/// Saves to `output` or, failing that, to a new file beside it or in the temporary folder. Returns where.
+pub fn keep(profile: &Profile, output: &Output) -> Option<PathBuf> {
+    let Err(error) = output.save(profile) else { return Some(output.path.clone()) };
+    say(&format!("collscope: cannot save the profile to {}: {error}", output.path.display()));
+    [output.path.with_file_name(""), std::env::temp_dir()].iter().find_map(|folder| {
+        let spare = Output::fresh(folder, "json").ok()?;
+        spare.save(profile).ok().map(|()| spare.path.clone())
+    })
 }

@@ -7,12 +7,13 @@ use anyhow::{Result, anyhow, bail};
 
 use super::args::RunArgs;
 use super::live::LiveRun;
-use super::recording::{blank_profile, check_files, keep, output_path};
+use super::recording::{blank_profile, claim_output, keep};
 use super::screen;
-use super::{Exit, files, like, say, variants};
+use super::{Exit, files, inputs, like, say, variants};
 use crate::analysis::{Analysis, ComparisonSet, Sides, Source, known_good};
 use crate::launch::{self, Jobs, Launcher, Session};
 use crate::model::{Ending, Origin, Plan, Profile};
+use crate::output::Output;
 use crate::probe::Launched;
 use crate::report::{self, Format};
 use crate::signals::Signals;
@@ -55,8 +56,7 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
         return supervise(&wire::to_word(&config));
     }
 
-    let (output, _claim) = output_path(arguments.output.as_deref());
-    let baseline = check_files(&output, arguments.baseline.as_ref()).inspect_err(|_| {
+    let (output, baseline) = open_files(arguments).inspect_err(|_| {
         if launched.is_some() {
             // The other ranks are waiting in MPI_Init, and not every launcher would end them.
             config.plan = None;
@@ -99,7 +99,7 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
 
     let kept_at = keep(&profile, &output);
     let exit = exit_code(&profile, &signals, refusal.is_some());
-    let subject = Source::saved(output.display().to_string(), profile.into());
+    let subject = Source::saved(output.path.display().to_string(), profile.into());
     let against_baseline =
         baseline.map(|baseline| ComparisonSet::of(&Analysis::of(vec![baseline, subject.clone()]), &Sides::Usual));
     let analysis = Analysis::of(vec![subject]);
@@ -121,13 +121,19 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
     for trouble in &troubles {
         say(&format!("collscope: {trouble}"));
     }
-    let is_clean = troubles.is_empty() && kept_at.as_ref() == Some(&output);
+    let is_clean = troubles.is_empty() && kept_at.as_ref() == Some(&output.path);
     Ok(match exit {
         Exit::Done if !is_clean => Exit::BadInput,
         Exit::Done if arguments.fail_on.is_some_and(|gate| gate.is_met(&analysis.findings)) => Exit::GateFailed,
         Exit::Done if analysis.has_missed_expectation() => Exit::GateFailed,
         exit => exit,
     })
+}
+
+fn open_files(arguments: &RunArgs) -> Result<(Arc<Output>, Option<Source>)> {
+    let read = arguments.baseline.as_deref().into_iter().chain(arguments.like.as_deref());
+    let output = claim_output(arguments.output.as_deref(), read)?;
+    Ok((output.into(), arguments.baseline.as_deref().map(inputs::load_baseline).transpose()?))
 }
 
 pub fn supervise(config: &str) -> Result<Exit> {

@@ -1,19 +1,19 @@
 //! The loops that show a changing profile: the dashboard, or plain progress lines.
 
-use std::io::Write;
+use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ratatui::buffer::Buffer;
 
 use super::args::DisplayArgs;
-use super::files::FreshFile;
 use super::say;
 use crate::analysis::{Analysis, Source, Status};
 use crate::model::Command;
+use crate::output::Output;
 use crate::signals::Signals;
 use crate::stats::Spacing;
-use crate::store;
 use crate::tui::{self, Control, Dashboard, Request, Screen, Theme};
 
 const FRAME: Duration = Duration::from_millis(100);
@@ -45,12 +45,18 @@ pub trait Feed {
 
     /// Returns what to tell the user.
     fn save(&mut self, analysis: &Analysis) -> String {
-        let FreshFile(path) = &FreshFile::here("json");
-        saved(path, store::save(analysis.subject(), path))
+        save_fresh("json", |output| output.save(analysis.subject()))
     }
 }
 
-pub fn saved(path: &std::path::Path, outcome: std::io::Result<()>) -> String {
+fn save_fresh(extension: &str, save: impl FnOnce(&Output) -> io::Result<()>) -> String {
+    match Output::fresh(Path::new(""), extension) {
+        Ok(output) => saved(&output, save(&output)),
+        Err(error) => format!("Cannot save to the working directory: {error}"),
+    }
+}
+
+pub fn saved(Output { path, .. }: &Output, outcome: io::Result<()>) -> String {
     match outcome {
         Ok(()) => format!("Saved {}", path.display()),
         Err(error) => format!("Cannot save {}: {error}", path.display()),
@@ -116,8 +122,7 @@ pub fn dashboard(feed: &mut dyn Feed, display: &DisplayArgs, with_keys: bool, si
 fn screenshot(dashboard: &mut Dashboard, analysis: &Analysis) {
     let mut picture = Buffer::empty(tui::stdout_size().unwrap_or_default());
     dashboard.draw(analysis, &mut picture);
-    let FreshFile(path) = &FreshFile::here("svg");
-    dashboard.notify(saved(path, store::write_atomically(path, |out| out.write_all(tui::to_svg(&picture).as_bytes()))));
+    dashboard.notify(save_fresh("svg", |output| output.write(|out| out.write_all(tui::to_svg(&picture).as_bytes()))));
 }
 
 /// Prints what the job prints, and a line of progress now and then, on stderr. Returns when the feed is over.

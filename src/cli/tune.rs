@@ -1,6 +1,7 @@
 //! `collscope tune`: check the options, show each heat, and print what was found.
 
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
@@ -20,8 +21,8 @@ pub fn tune(TuneArgs { output_dir, run: arguments }: &TuneArgs) -> Result<Exit> 
     let Setup { plan, job, ranks, config } = Setup::of(arguments, "all-reduce")?;
     refuse_what_cannot_be_tuned(arguments, &plan)?;
     let launcher = Launcher::choose(arguments.launcher.as_deref(), ranks, &plan, config.mpi.as_deref())?;
-    let (folder, signals) = (Folder::open(output_dir)?, Signals::catch()?);
-    let checkpoint = folder.scratch.join("heat.json");
+    let (folder, signals) = (Folder::open(output_dir, arguments.like.as_deref())?, Signals::catch()?);
+    let checkpoint = Arc::new(files::claim_profile(&folder.scratch.join("heat.json"), None)?);
     let request = Request {
         plan,
         launcher,

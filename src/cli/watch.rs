@@ -9,9 +9,9 @@ use anyhow::{Result, bail};
 use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 use super::args::WatchArgs;
-use super::recording::{blank_profile, check_files, output_path};
+use super::recording::{blank_profile, claim_output};
 use super::screen::{self, Feed};
-use super::{Exit, say};
+use super::{Exit, inputs, say};
 use crate::analysis::{Analysis, Source};
 use crate::launch::{self, Launcher};
 use crate::model::{Origin, Profile};
@@ -90,8 +90,9 @@ pub fn watch(arguments: &WatchArgs) -> Result<Exit> {
         match watcher::watch(&WatcherConfig { folder: inbox, ..watcher })? {}
     }
 
-    let (output, _claim) = output_path(arguments.output.as_deref());
-    let baseline = check_files(&output, arguments.baseline.as_ref())?;
+    let claim = claim_output(arguments.output.as_deref(), arguments.baseline.as_deref())?;
+    let output = &claim.path;
+    let baseline = arguments.baseline.as_deref().map(inputs::load_baseline).transpose()?;
     let launcher = Launcher::for_program(arguments.launcher.as_deref(), arguments.np)?;
     // Under the user's own launcher the job's output cannot be held back, and would run over a dashboard.
     let has_dashboard =

@@ -1,27 +1,25 @@
 //! Saves the profile as the run goes, on a thread of its own so that a slow disk holds nothing up.
 
-use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use super::shared::{Revision, Shared};
+use crate::output::Output;
 use crate::stats::Spacing;
-use crate::store;
 
 const PERIOD: Duration = Duration::from_secs(1);
 
 /// Saves at once on each `nudge`, and returns when their sender is dropped.
-pub fn keep_saving(shared: &Shared, output: &Path, nudges: &Receiver<()>) {
+pub fn keep_saving(shared: &Shared, output: &Output, nudges: &Receiver<()>) {
     let (mut period, mut saved, mut is_failing) = (PERIOD, 0, false);
     let spacing = Spacing::new(10);
     while nudges.recv_timeout(period) != Err(RecvTimeoutError::Disconnected) {
         let Some(Revision { profile, number }) = shared.newer_than(saved) else { continue };
-        // An older file stays until there is something to put in its place.
-        if profile.is_empty() {
+        if profile.is_empty() || !output.takes(&profile) {
             continue;
         }
         let began = Instant::now();
-        let outcome = store::save(&profile, output);
+        let outcome = output.save(&profile);
         period = PERIOD.max(spacing.after(began.elapsed()));
         match &outcome {
             Ok(()) => saved = number,

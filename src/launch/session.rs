@@ -1,6 +1,5 @@
 //! A run as the screen sees it: a profile that keeps changing, and a way to send commands.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
@@ -15,6 +14,7 @@ use super::shared::Shared;
 use super::variants::Contest;
 
 use crate::model::{Command, Profile};
+use crate::output::Output;
 use crate::signals::Signals;
 
 use crate::wire::RankConfig;
@@ -61,23 +61,23 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn start(mut jobs: Jobs, profile: Profile, output: PathBuf, signals: Signals) -> Self {
+    pub fn start(mut jobs: Jobs, profile: Profile, output: Arc<Output>, signals: Signals) -> Self {
         let shared = Arc::new(Shared::default());
         shared.change(|blank| *blank = profile);
         let (inputs, queue) = sync_channel(QUEUE);
-        let (state, sender, path) = (shared.clone(), inputs.clone(), output);
+        let (state, sender) = (shared.clone(), inputs.clone());
         let collector = std::thread::spawn(move || {
             let mut mailbox = None;
             if let Jobs::One { config, .. } = &mut jobs
                 && config.direct
             {
-                mailbox = Mailbox::beside(&path);
+                mailbox = Mailbox::beside(&output.path);
                 config.diagnostics_folder = mailbox.as_ref().map(|mailbox| mailbox.folder.clone());
             }
             let (nudge, nudges) = sync_channel(1);
             std::thread::scope(|scope| {
-                let (shared, path) = (&*state, &path);
-                scope.spawn(move || checkpoint::keep_saving(shared, path, &nudges));
+                let (shared, output) = (&*state, &*output);
+                scope.spawn(move || checkpoint::keep_saving(shared, output, &nudges));
                 let collector = Collector {
                     shared,
                     queue,

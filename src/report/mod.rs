@@ -76,6 +76,26 @@ impl Format {
         }
     }
 
+    /// Whether a file that begins like this is an earlier report.
+    pub fn may_replace(self, head: &[u8]) -> bool {
+        const OPENINGS: [&str; 10] = [
+            r"(- \*\*)?files?(\*\*:)? .*\n(- \*\*)?(tool|job)(\*\*:)? ",
+            r"run,workload,backend,memory,",
+            r#"\{\n  "cases": \[(\],\n  "findings"|\n    \{\n      "run")"#,
+            r"(?s)<!doctype html>.*<title>collscope: ",
+            r#"<svg width="1120" height="\d+" viewBox="0 0 1120 "#,
+            r#"\{"displayTimeUnit":"ns","traceEvents":\[\n\{"ph":"M","name":"process_name","pid":1,"tid":1,"#,
+            r"# collscope ",
+            r"host +verdict +sends ",
+            r"# (HELP collscope_|EOF\n$)",
+            r#"<\?xml .*\n<testsuites name="collscope">"#,
+        ];
+        // A list of hosts has nothing to tell it by, so only another such list replaces it.
+        let drain_list = (self == Self::Drain).then_some(r"[\w.,-]+\n$");
+        let pattern = format!("^(?:{})", crate::text::joined(OPENINGS.into_iter().chain(drain_list), ")|^(?:"));
+        regex::bytes::Regex::new(&pattern).expect("it is valid").is_match(head)
+    }
+
     /// Whether it has a place for the findings' text.
     pub fn has_findings(self) -> bool {
         matches!(self, Self::Text | Self::Markdown | Self::Json | Self::Html)

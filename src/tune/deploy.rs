@@ -1,5 +1,6 @@
 //! Leaves the proved rules in the folder, with `env.sh`, the proof and a summary.
 
+use super::folder::{self, PROOF, SCRIPT, SUMMARY};
 use super::prove::{self, Tuned};
 use super::summary;
 use super::track::Request;
@@ -22,7 +23,7 @@ pub fn deploy(
     proof: Option<&Profile>,
     all: &[Tuned],
     notes: &Notes,
-) -> std::io::Result<Vec<u8>> {
+) -> anyhow::Result<Vec<u8>> {
     let (folder, job) = (&request.folder, &survey.latest().job);
     let place = format!(
         "{} on {} ({})",
@@ -42,18 +43,16 @@ pub fn deploy(
             tuned.rules.iter().map(|rule| format!("{}, {}: {}", tuned.curve.name(), rule.sizes_text(), rule.choice)),
         );
     }
-    let script = shlex::try_quote(&folder.path.join("env.sh").to_string_lossy()).unwrap_or_default().into_owned();
+    let script = shlex::try_quote(&folder.path.join(SCRIPT).to_string_lossy()).unwrap_or_default().into_owned();
     let answer = if settings.variables.is_empty() {
         comments.push("The defaults are already the best, so this changes nothing.".into());
         format!("The defaults are already the best of what was tried. {script} changes nothing.")
     } else {
         format!("To use the rules: source {script}")
     };
-    folder.deploy(&settings, &comments)?;
-    match proof {
-        Some(proof) => crate::store::save(proof, &folder.path.join("profile.json"))?,
-        None => _ = std::fs::remove_file(folder.path.join("profile.json")),
-    }
+    let mut files = settings.files.clone();
+    files.push((SCRIPT, folder::script(&settings, &comments)?.into()));
+    files.extend(proof.map(|proof| (PROOF, crate::store::to_json(proof))));
     let mut blocks = vec![Block::Paragraph(comments.remove(0))];
     blocks.extend(summary::list("Not tuned", &notes.untuned));
     blocks.extend(summary::list("Algorithms that were excluded", &notes.excluded));
@@ -67,5 +66,6 @@ pub fn deploy(
     blocks.push(Block::Paragraph(answer));
     let mut text = Vec::new();
     report::write_text(&blocks, &mut text)?;
-    folder.write("summary.txt", &text).map(|()| text)
+    files.push((SUMMARY, text.clone()));
+    folder.deploy(&files).map(|()| text)
 }

@@ -1,27 +1,38 @@
 //! The output folder. An earlier tuning in it stays whole until the new one is proved.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::libraries::Settings;
-use crate::store;
-use crate::text::printable;
+use super::libraries::{FILE_NAMES, Settings};
+use crate::output::{Output, Replaces};
+use crate::text::{joined, printable};
 
-const HEAD: &str = "# Written by collscope tune.";
+pub const SCRIPT: &str = "env.sh";
+pub const SUMMARY: &str = "summary.txt";
+pub const PROOF: &str = "profile.json";
+/// Lists what `tune` has written, so that a later one can tell that from the user's files and edits.
+const CHECKSUMS: &str = ".collscope-checksums";
 
 /// The folder, with a scratch folder in it for the candidates' files. That is removed when this is dropped.
 pub struct Folder {
     pub path: PathBuf,
     pub scratch: PathBuf,
+    /// The profile of `--like`.
+    input: Option<PathBuf>,
     trials: Cell<usize>,
 }
 
+fn checksum_line(name: &str, bytes: &[u8]) -> String {
+    format!("{:08x} {} {name}", crc32fast::hash(bytes), bytes.len())
+}
+
 impl Folder {
-    pub fn open(named: &Path) -> Result<Self> {
+    pub fn open(named: &Path, input: Option<&Path>) -> Result<Self> {
         let cannot = || format!("cannot write to {}", named.display());
         let path = std::path::absolute(named).with_context(cannot)?;
         // Open MPI cuts a list of files at these.
@@ -30,18 +41,24 @@ impl Folder {
                 "the libraries cannot take a path with a comma, a colon or unprintable characters: choose another --output-dir"
             );
         }
-        let is_ours = fs::read(path.join("env.sh")).ok().map(|text| text.starts_with(HEAD.as_bytes()));
-        if is_ours == Some(false)
-            || (is_ours.is_none() && ["profile.json", "summary.txt"].iter().any(|name| path.join(name).exists()))
-        {
-            bail!(
-                "{} has files that tune would replace, and did not write: choose another --output-dir",
-                named.display()
-            );
-        }
         let scratch = path.join(format!(".trials-{}", std::process::id()));
         fs::create_dir_all(&scratch).with_context(cannot)?;
-        Ok(Self { path, scratch, trials: Cell::new(0) })
+        let folder = Self { path, scratch, input: input.map(Path::to_owned), trials: Cell::new(0) };
+        for name in [SCRIPT, SUMMARY, PROOF].into_iter().chain(FILE_NAMES) {
+            folder.claim(name)?;
+        }
+        Ok(folder)
+    }
+
+    fn checksums(&self) -> BTreeSet<String> {
+        fs::read_to_string(self.path.join(CHECKSUMS)).unwrap_or_default().lines().map(String::from).collect()
+    }
+
+    fn claim(&self, name: &'static str) -> Result<Output> {
+        let (path, known) = (self.path.join(name), self.checksums());
+        let test = move |path: &Path| fs::read(path).is_ok_and(|bytes| known.contains(&checksum_line(name, &bytes)));
+        Output::claim(&path, Replaces { what: "as tune wrote it", test: Box::new(test) }, self.input.as_deref())
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     /// Writes a candidate's files into a new folder, and returns its variables.
@@ -49,29 +66,39 @@ impl Folder {
         let folder = self.scratch.join(self.trials.replace(self.trials.get() + 1).to_string());
         let settings = settings_in(&folder);
         fs::create_dir(&folder)?;
-        settings.files.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text))?;
+        settings.files.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?;
         Ok(settings.variables)
     }
 
-    /// `comments` say what the settings are for.
-    pub fn deploy(&self, settings: &Settings, comments: &[String]) -> io::Result<()> {
-        let comments = comments.iter().map(String::as_str).chain(settings.cautions.iter().copied());
-        let mut script = comments.fold(format!("{HEAD} Source it before you start the job.\n"), |script, line| {
-            format!("{script}# {}\n", printable(line))
-        });
-        for (name, value) in &settings.variables {
-            script = format!("{script}export {name}={}\n", shlex::try_quote(value).map_err(io::Error::other)?);
+    /// Writes all of these files or, if one is in the way, none. Without a new proof, the earlier one is removed.
+    pub fn deploy(&self, files: &[(&'static str, Vec<u8>)]) -> Result<()> {
+        let outputs: Vec<Output> = files.iter().map(|(name, _)| self.claim(name)).collect::<Result<_>>()?;
+        let proof = self.claim(PROOF)?;
+        // The old checksums stay, in case this is cut short.
+        let mut checksums = self.checksums();
+        checksums.extend(files.iter().map(|(name, bytes)| checksum_line(name, bytes)));
+        let any = Replaces { what: "a list of checksums", test: Box::new(|_| true) };
+        Output::claim(&self.path.join(CHECKSUMS), any, None)?
+            .write(|out| writeln!(out, "{}", joined(checksums, "\n")))?;
+        for (output, (_, bytes)) in outputs.iter().zip(files) {
+            output.write(|out| out.write_all(bytes))?;
         }
-        settings
-            .files
-            .iter()
-            .chain([&("env.sh", script)])
-            .try_for_each(|(name, text)| self.write(name, text.as_bytes()))
+        if files.iter().all(|(name, _)| *name != PROOF) && proof.path.exists() {
+            fs::remove_file(&proof.path)?;
+        }
+        Ok(())
     }
+}
 
-    pub fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        store::write_atomically(&self.path.join(name), |out| out.write_all(bytes))
+/// The text of `env.sh`. `comments` say what the settings are for.
+pub fn script(settings: &Settings, comments: &[String]) -> Result<String> {
+    let mut lines = vec!["# Written by collscope tune. Source it before you start the job.".to_owned()];
+    let comments = comments.iter().map(String::as_str).chain(settings.cautions.iter().copied());
+    lines.extend(comments.map(|line| format!("# {}", printable(line))));
+    for (name, value) in &settings.variables {
+        lines.push(format!("export {name}={}", shlex::try_quote(value)?));
     }
+    Ok(joined(lines, "\n") + "\n")
 }
 
 impl Drop for Folder {

@@ -20,6 +20,8 @@ mod gpu_findings;
 mod gpus;
 mod importing;
 #[cfg(feature = "mpi")]
+mod keeping_files;
+#[cfg(feature = "mpi")]
 mod launches;
 mod log_sets;
 #[cfg(feature = "cuda")]

@@ -138,9 +138,6 @@ fn what_would_spoil_a_tuning_is_refused_with_the_cause() {
         assert_contains(&outcome.exits(2).stderr, "a folder that all hosts share");
     }
     sandbox.plant("corrupt", Some(1)).run(&tune).exits(3);
-    sandbox.write("out/env.sh", "mine");
-    sandbox.run(&tune).refuses("has files that tune would replace");
-    assert_eq!(read(&sandbox, "out/env.sh"), "mine");
 }
 
 #[test]

@@ -14,6 +14,10 @@ pub use tunable::{Settings, Tunable};
 
 use crate::model::{Library, Software};
 
+/// Of every file that some library may get.
+pub const FILE_NAMES: [&str; 5] =
+    ["open-mpi.rules", "mpich.json", "mpich-ch4.json", "nccl-tuner.conf", "open-mpi-forward.conf"];
+
 /// The library that the ranks have loaded.
 pub fn open(library: Library, software: &Software) -> Result<Box<dyn Tunable>> {
     let tunable: Box<dyn Tunable> = if library == Library::Nccl {

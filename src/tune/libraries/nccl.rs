@@ -115,7 +115,7 @@ impl Tunable for Nccl {
             if self.has_plugin {
                 settings.add_file("NCCL_TUNER_CONFIG_FILE", folder, "nccl-tuner.conf", text);
             } else {
-                settings.files.push(("nccl-tuner.conf", text));
+                settings.files.push(("nccl-tuner.conf", text.into()));
                 settings.cautions.push(
                     "nccl-tuner.conf has the race's winners by size, and is neither proved nor turned on. For that, \
                     set NCCL_TUNER_PLUGIN to NCCL's example tuner and tune again.",

@@ -9,8 +9,8 @@ use crate::tune::rule::{Choice, Rule};
 /// What turns some rules on.
 #[derive(Default)]
 pub struct Settings {
-    /// Each file's name and text.
-    pub files: Vec<(&'static str, String)>,
+    /// Each file's name, which is one of `FILE_NAMES`, and its contents.
+    pub files: Vec<(&'static str, Vec<u8>)>,
     pub variables: Vec<(String, String)>,
     /// What the user must know before deploying them.
     pub cautions: Vec<&'static str>,
@@ -75,6 +75,6 @@ impl Settings {
     /// Adds a file, and the variable that names it.
     pub fn add_file(&mut self, variable: &str, folder: &Path, name: &'static str, text: String) {
         self.set(variable, folder.join(name).to_string_lossy());
-        self.files.push((name, text));
+        self.files.push((name, text.into()));
     }
 }

@@ -20,6 +20,7 @@ use super::relay::{Relay, Stream};
 use crate::causes::Causes;
 use crate::launch::{Shared, keep_saving};
 use crate::model::{Ending, Finding, Kind, Profile, Severity};
+use crate::output::{Output, Replaces};
 use crate::signals::Signals;
 use crate::stats::Spacing;
 use crate::store;
@@ -36,6 +37,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// What the recorder's threads have in common.
 struct Recorder {
     config: RecorderConfig,
+    output: Output,
     began: Instant,
     pid: Pid,
     tally: Mutex<Tally>,
@@ -55,11 +57,12 @@ struct Keeper {
 }
 
 /// `orders` and `updates` are the front end's pipes. `save` keeps the last profile, and returns where.
-pub fn record(orders: &Path, updates: &Path, save: fn(&Profile, &Path) -> Option<PathBuf>) -> Result<()> {
+pub fn record(orders: &Path, updates: &Path, save: fn(&Profile, &Output) -> Option<PathBuf>) -> Result<()> {
     let mut updates = File::options().write(true).open(updates)?;
     let mut orders = BufReader::new(File::open(orders)?).lines().map_while(Result::ok);
     let config: RecorderConfig = orders.next().and_then(wire::from_word).context("the front end has gone")?;
     let profile = store::parse(&config.blank_profile)?;
+    let output = Output::claim(&config.output, Replaces::a_profile(), None)?;
     let inbox =
         config.inbox.as_deref().and_then(|folder| Inbox::create(folder).ok()).map(|inbox| (inbox, Decoder::default()));
     let job = match start(&config) {
@@ -82,6 +85,7 @@ pub fn record(orders: &Path, updates: &Path, save: fn(&Profile, &Path) -> Option
     let (relay, pid) = (Relay::new(config.has_dashboard), Pid::from_child(&job));
     let recorder = Arc::new(Recorder {
         config,
+        output,
         began: Instant::now(),
         pid,
         tally: Mutex::default(),
@@ -102,7 +106,7 @@ pub fn record(orders: &Path, updates: &Path, save: fn(&Profile, &Path) -> Option
     keeper.wait_for_other_ranks(&recorder, status);
     keeper.update(&recorder, Some(exit));
     keeper.inbox = None;
-    let outcome = Outcome::Ended { exit_code: exit.code(), saved_at: save(&keeper.profile, &recorder.config.output) };
+    let outcome = Outcome::Ended { exit_code: exit.code(), saved_at: save(&keeper.profile, &recorder.output) };
     let _ = to_front_end.send((Update { outcome: Some(outcome), ..Update::default() }, keeper.profile));
     drop(to_front_end);
     let _ = sending.join();
@@ -193,7 +197,7 @@ impl Recorder {
         std::thread::scope(|scope| {
             scope.spawn(|| self.relay.pass_on(stdout, Stream::Stdout, self.config.watcher.job, listener()));
             scope.spawn(|| self.relay.pass_on(stderr, Stream::Stderr, self.config.watcher.job, listener()));
-            scope.spawn(move || keep_saving(shared, &self.config.output, &nudges));
+            scope.spawn(move || keep_saving(shared, &self.output, &nudges));
             scope.spawn(move || {
                 let status = job.wait();
                 self.relay.has_job_ended.store(true, Relaxed);

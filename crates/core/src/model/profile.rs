@@ -159,6 +159,13 @@ impl Profile {
             && self.launches.iter().all(|launch| launch.links.is_empty())
     }
 
+    /// Whether anything was timed or counted.
+    pub fn has_results(&self) -> bool {
+        self.cases.iter().any(|case| case.has_result())
+            || self.watched.as_ref().is_some_and(|watched| !watched.calls.is_empty())
+            || self.launches.iter().flat_map(|launch| &launch.links).any(|matrix| !matrix.links.is_empty())
+    }
+
     /// The number of the latest sweep.
     pub fn latest_run(&self) -> u32 {
         let of_links = self.launches.iter().flat_map(|launch| &launch.links).map(|matrix| matrix.run);

@@ -1,14 +1,11 @@
-//! Profile files: checked before a run, written atomically, and read back with clear errors.
+//! Profile files: written, and read back with clear errors.
 
 mod census;
 mod format;
 mod migrate;
 
-use std::fs;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::path::{Path, PathBuf};
 
-use atomic_write_file::AtomicWriteFile;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::Compression;
 use flate2::bufread::MultiGzDecoder;
@@ -75,55 +72,21 @@ pub fn parse(json: &[u8]) -> Result<Profile, ReadError> {
     Ok(profile)
 }
 
-/// Proves that a profile can be saved at `path`, and leaves what is there untouched.
-pub fn check_writable(path: &Path) -> io::Result<()> {
-    let mut file = AtomicWriteFile::open(replaceable(path)?)?;
-    file.write_all(&[b' '; 4096])?;
-    file.sync_all()?;
-    file.discard()
-}
-
-pub fn save(profile: &Profile, path: &Path) -> io::Result<()> {
+pub fn write(profile: &Profile, is_gzip: bool, out: &mut dyn Write) -> io::Result<()> {
     let profile = &ProfileFile::from(profile);
-    write_atomically(path, |out| {
-        if path.extension().is_some_and(|extension| extension == "gz") {
-            let mut gzip = BufWriter::new(GzEncoder::new(out, Compression::fast()));
-            serde_json::to_writer(&mut gzip, profile)?;
-            gzip.into_inner()?.try_finish()
-        } else {
-            serde_json::to_writer(&mut *out, profile)?;
-            writeln!(out)
-        }
-    })
+    if is_gzip {
+        let mut gzip = BufWriter::new(GzEncoder::new(out, Compression::fast()));
+        serde_json::to_writer(&mut gzip, profile)?;
+        gzip.into_inner().map_err(io::IntoInnerError::into_error)?.try_finish()
+    } else {
+        serde_json::to_writer(&mut *out, profile)?;
+        writeln!(out)
+    }
 }
 
 /// What `parse` reads, on one line.
 pub fn to_json(profile: &Profile) -> Vec<u8> {
     serde_json::to_vec(&ProfileFile::from(profile)).expect("profiles are plain data")
-}
-
-/// Readers of `path` see the old contents or the new, never a part.
-pub fn write_atomically(
-    path: &Path,
-    write: impl FnOnce(&mut BufWriter<AtomicWriteFile>) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut out = BufWriter::with_capacity(1 << 16, AtomicWriteFile::open(replaceable(path)?)?);
-    write(&mut out)?;
-    out.into_inner()?.commit()
-}
-
-/// Saving renames a new file into place, which must not replace a link, a device or a pipe.
-fn replaceable(path: &Path) -> io::Result<PathBuf> {
-    match fs::metadata(path) {
-        Ok(found) if found.is_file() => fs::canonicalize(path),
-        Ok(found) if found.is_dir() => Err(io::Error::other("it is a folder; name a file")),
-        Ok(_) => Err(io::Error::other("it is not a regular file")),
-        Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-            Err(io::Error::other("name a file, not a folder"))
-        }
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(path.to_owned()),
-        Err(error) => Err(error),
-    }
 }
 
 pub fn schema() -> String {
