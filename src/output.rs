@@ -6,6 +6,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use atomic_write_file::AtomicWriteFile;
 use parking_lot::Mutex;
@@ -121,6 +122,9 @@ impl Output {
             return Err(io::Error::other("there is no result to put in place of the profile that is there"));
         }
         let is_gzip = self.path.extension().is_some_and(|extension| extension == "gz");
+        // A watched program may print anything, its tokens too.
+        let without_output = Profile { log: Arc::default(), log_lines: 0, ..profile.clone() };
+        let profile = if profile.watched.is_some() { &without_output } else { profile };
         self.write(|out| store::write(profile, is_gzip, out))
     }
 

@@ -79,7 +79,7 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
         label: arguments.label.clone(),
         expectations: arguments.expect.clone(),
         known_good,
-        ..blank_profile(Origin::Run)
+        ..blank_profile(Origin::Run, 0)
     };
     let mut session = Session::start(jobs, blank, output.clone(), signals.clone());
     let mut feed = LiveRun { session: &mut session, output: &output, baseline: baseline.clone() };

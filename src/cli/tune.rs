@@ -41,7 +41,7 @@ pub fn tune(TuneArgs { output_dir, run: arguments }: &TuneArgs) -> Result<Exit> 
         // The folder goes too, so that it lasts until the last checkpoint is written.
         let _ = tell.send((summary, request.folder));
     };
-    let blank = Profile { label: arguments.label.clone(), ..blank_profile(Origin::Run) };
+    let blank = Profile { label: arguments.label.clone(), ..blank_profile(Origin::Run, 0) };
     let mut session = Session::start(Jobs::Tournament(Box::new(play)), blank, checkpoint.clone(), signals.clone());
     if has_dashboard {
         let mut feed = LiveRun { session: &mut session, output: &checkpoint, baseline: None };

@@ -102,7 +102,7 @@ pub fn watch(arguments: &WatchArgs) -> Result<Exit> {
         watcher.job = RandomState::new().hash_one(std::process::id()) as u32;
         watcher.forwards_signals = shares_terminal && launcher.is_empty();
     }
-    let blank = Profile { label: arguments.label.clone(), ..blank_profile(Origin::Watch) };
+    let blank = Profile { label: arguments.label.clone(), ..blank_profile(Origin::Watch, arguments.program.len()) };
     let config = RecorderConfig {
         launcher,
         watcher,

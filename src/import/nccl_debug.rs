@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::table::ProfileBuilder;
-use crate::model::{Transport, is_tuning_variable, without_secrets};
+use crate::model::{Transport, harmless_setting, is_tuning_variable};
 use crate::text::printable;
 
 const MOST_VARIABLES: usize = 1000;
@@ -36,7 +36,7 @@ pub fn take<'a>(line: &'a str, builder: &mut ProfileBuilder, hosts: &BTreeSet<St
         builder.profile.launches[0].add_transport(transport);
     } else if let Some((name, value)) = message.split_once(" set by environment to ") {
         if is_tuning_variable(name) && builder.software.variables.len() < MOST_VARIABLES {
-            let value = short(&without_secrets(value.trim().trim_end_matches('.')));
+            let value = short(&harmless_setting(value.trim().trim_end_matches('.')));
             if builder.software.variables.insert(short(name), value.clone()).is_some_and(|earlier| earlier != value) {
                 builder.skip(
                     &format!("earlier values of {name}"),

@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail};
 
 use super::mpirun::{Layout, Mpirun, library_candidates, path_folders};
 use super::slurm;
-use crate::model::{Memory, Plan};
+use crate::model::{Memory, Plan, harmless_words};
 use crate::probe::{Launched, System, allowed_cores};
+use crate::text::joined;
 
 const MOST_DEFAULT_RANKS: usize = 8;
 
@@ -60,6 +61,14 @@ fn split(command: &str) -> Result<Vec<String>> {
         bail!("--launcher is empty");
     }
     Ok(words)
+}
+
+/// A command line as a profile may hold it.
+pub fn harmless_command(words: &[String]) -> String {
+    let quoted = |word: String| {
+        if word.contains(char::is_whitespace) { shlex::try_quote(&word).unwrap_or_default().into_owned() } else { word }
+    };
+    joined(harmless_words(words).into_iter().map(quoted), " ")
 }
 
 fn wants_gpus(plan: &Plan) -> bool {

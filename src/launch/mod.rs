@@ -21,7 +21,7 @@ mod variants;
 
 pub use checkpoint::keep_saving;
 pub use guard::guard;
-pub use launcher::{Launcher, named_mpi, started_as_rank, uses_srun};
+pub use launcher::{Launcher, harmless_command, named_mpi, started_as_rank, uses_srun};
 pub use mpi_loader::wants_cray_gtl;
 pub use mpi_search::{Candidate, MpiFamily};
 pub use mpirun::{Mpirun, library_candidates};

@@ -8,6 +8,7 @@ use rustix::process::Signal;
 use super::launcher::Launcher;
 use super::process::{Input, Process};
 use super::tracker::{Order, PATIENCE, Tracker};
+use crate::model::{HIDDEN, harmless_words};
 use crate::wire::{Heard, Message, RankConfig};
 
 pub const TICK: Duration = Duration::from_millis(50);
@@ -33,6 +34,15 @@ pub struct Running<'a> {
     draining: Duration,
 }
 
+/// Shorter words would also be found in lines that do not repeat them.
+fn hidden_words(launcher: &Launcher, config: &RankConfig) -> Vec<String> {
+    const MIN_LENGTH: usize = 8;
+    let variables = config.environment.iter().map(|(name, value)| format!("{name}={value}"));
+    let words: Vec<String> = variables.chain(launcher.words.iter().cloned()).collect();
+    let hidden_part = |(word, kept): (&String, String)| Some(word[kept.strip_suffix(HIDDEN)?.len()..].to_owned());
+    words.iter().zip(harmless_words(&words)).filter_map(hidden_part).filter(|part| part.len() >= MIN_LENGTH).collect()
+}
+
 impl<'a> Running<'a> {
     pub fn start(
         launcher: &Launcher,
@@ -40,6 +50,7 @@ impl<'a> Running<'a> {
         inputs: &SyncSender<Input>,
         mut tracker: Tracker<'a>,
     ) -> Self {
+        tracker.hidden_words = hidden_words(launcher, config);
         let process = Process::start(launcher, config, inputs).map_err(|error| {
             let program = launcher.words.first().map_or("collscope", String::as_str);
             tracker.refuse(format!(

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::shared::Shared;
 use super::triage::Triage;
 use crate::causes::Causes;
-use crate::model::{Activity, Command, Ending, Event, Finding, Kind, Profile, Refusal, Severity, Turn};
+use crate::model::{Activity, Command, Ending, Event, Finding, HIDDEN, Kind, Profile, Refusal, Severity, Turn};
 use crate::signals::Signals;
 use crate::text::counted;
 use crate::wire::{Heard, Message, RankConfig};
@@ -44,6 +44,8 @@ pub struct Tracker<'a> {
     has_new_cause: bool,
     /// What the profile now says of those causes.
     explanations: Vec<Finding>,
+    /// The launcher's words that a profile must not hold. It may repeat them in a message.
+    pub hidden_words: Vec<String>,
     pub triage: Triage,
     pub orders: Vec<Order>,
     /// Why the launch, or a sweep that ended it, could not run.
@@ -63,6 +65,7 @@ impl<'a> Tracker<'a> {
             causes: Causes::for_live_run(),
             has_new_cause: false,
             explanations: Vec::new(),
+            hidden_words: Vec::new(),
             triage: Triage::new(config.hang_timeout),
             orders: Vec::new(),
             refusal: None,
@@ -79,7 +82,8 @@ impl<'a> Tracker<'a> {
             Heard::Text(_) if self.stage < Stage::Left && self.shared.has_ended() => {}
             Heard::Text(line) => {
                 self.triage.read_line(&line);
-                self.shared.change(|profile| profile.log_line(&line));
+                let safe = self.hidden_words.iter().fold(line.clone(), |line, word| line.replace(word, HIDDEN));
+                self.shared.change(|profile| profile.log_line(&safe));
                 self.has_new_cause |= self.causes.read(self.shared.read(|profile| profile.log_lines), &line);
             }
         }

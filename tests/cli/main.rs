@@ -37,6 +37,8 @@ mod profiles;
 #[cfg(feature = "mpi")]
 mod refusals;
 mod reports;
+#[cfg(feature = "mpi")]
+mod secrets;
 #[cfg_attr(not(feature = "cuda"), allow(dead_code, unused_imports))]
 mod support;
 #[cfg(feature = "mpi")]

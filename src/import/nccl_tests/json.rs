@@ -8,7 +8,7 @@ use super::rows::{Half, Row};
 use super::run::Run;
 use crate::import::table::ProfileBuilder;
 use crate::import::{ImportError, Outcome, lines};
-use crate::model::{Placement, Timing, is_tuning_variable, nccl_version, without_secrets, words_without_secrets};
+use crate::model::{Placement, Timing, harmless_setting, harmless_words, is_tuning_variable, nccl_version};
 use crate::text::printable;
 
 #[derive(Deserialize)]
@@ -85,9 +85,9 @@ pub fn read(json: &[u8], builder: &mut ProfileBuilder) -> Outcome {
     builder
         .software
         .variables
-        .extend(settings.map(|(name, value)| (printable(name), without_secrets(&printable(value)))));
+        .extend(settings.map(|(name, value)| (printable(name), harmless_setting(&printable(value)))));
     builder.software.nccl = version.map(nccl_version).or(builder.software.nccl.take());
-    builder.profile.command = words_without_secrets(&args);
+    builder.profile.command = harmless_words(&args);
 
     let mut run = Run::default();
     run.see_arguments(&args.join(" "));

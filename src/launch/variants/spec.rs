@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::launch::launcher::harmless_command;
 use crate::model::{Variant, is_tuning_variable, without_secrets};
 use crate::text::printable;
 
@@ -74,10 +75,9 @@ impl VariantSpec {
     }
 
     pub fn record(&self) -> Variant {
-        let quoted = |word: &String| shlex::try_quote(word).unwrap_or_default().into_owned();
-        let variables = self.environment.iter().map(|(name, value)| format!("{name}={}", quoted(value)));
-        let words: Vec<String> = variables.chain(self.launcher.iter().map(quoted)).collect();
-        Variant { name: self.name.clone(), settings: without_secrets(&words.join(" ")) }
+        let variables = self.environment.iter().map(|(name, value)| format!("{name}={value}"));
+        let words: Vec<String> = variables.chain(self.launcher.iter().cloned()).collect();
+        Variant { name: self.name.clone(), settings: harmless_command(&words) }
     }
 }
 

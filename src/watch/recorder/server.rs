@@ -17,7 +17,6 @@ use signal_hook::consts::{SIGALRM, SIGUSR1, SIGUSR2, SIGXFSZ};
 
 use super::orders::{Order, Outcome, RecorderConfig, Update};
 use super::relay::{Relay, Stream};
-use crate::causes::Causes;
 use crate::launch::{Shared, keep_saving};
 use crate::model::{Ending, Finding, Kind, Profile, Severity};
 use crate::output::{Output, Replaces};
@@ -51,7 +50,6 @@ struct Keeper {
     profile: Profile,
     inbox: Option<(Inbox, Decoder)>,
     symbols: Symbols,
-    causes: Causes,
     /// The findings that have been printed.
     told: Vec<(Kind, Vec<usize>)>,
 }
@@ -99,8 +97,7 @@ pub fn record(orders: &Path, updates: &Path, save: fn(&Profile, &Output) -> Opti
         outgoing.iter().try_for_each(|(update, profile)| send(&mut updates, &update, &profile))
     });
 
-    let mut keeper =
-        Keeper { profile, inbox, symbols: Symbols::default(), causes: Causes::for_live_run(), told: Vec::new() };
+    let mut keeper = Keeper { profile, inbox, symbols: Symbols::default(), told: Vec::new() };
     let status = recorder.follow(job, &mut keeper, &to_front_end)?;
     let exit = Exit { status, asked: recorder.asked.lock().or(signals.received().map(Ending::Signal)) };
     keeper.wait_for_other_ranks(&recorder, status);
@@ -273,10 +270,6 @@ impl Keeper {
         self.profile.log_lines += skipped;
         for line in lines.iter().map(|line| String::from_utf8_lossy(line.trim_ascii_end())) {
             self.profile.log_line(&line);
-            self.causes.read(self.profile.log_lines, &line);
-        }
-        if self.profile.ending.is_some_and(Ending::is_failure) {
-            self.profile.findings.extend(self.causes.findings(true, true));
         }
     }
 

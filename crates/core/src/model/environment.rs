@@ -1,6 +1,12 @@
 //! What a profile may record of the environment.
 
-use super::secrets::is_named_like_a_secret;
+pub fn is_named_like_a_secret(name: &str) -> bool {
+    const SECRET: [&str; 8] = ["SECRET", "TOKEN", "PASSW", "PASSPHRASE", "KEY", "CRED", "AUTH", "COOKIE"];
+    // An InfiniBand partition key is an address, and an important setting.
+    let upper = name.to_uppercase().replace("PKEY", "");
+    SECRET.iter().any(|word| upper.contains(word))
+        || upper.split(['_', '-']).any(|word| word == "PASS" || word == "PWD")
+}
 
 /// Whether an environment variable tunes a communication library and is safe to record.
 pub fn is_tuning_variable(name: &str) -> bool {

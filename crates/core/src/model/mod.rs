@@ -56,7 +56,7 @@ pub use overlap::Overlap;
 pub use plan::{Forced, JobCall, Length, Plan, RankCounts, Roots, Sizes};
 pub use profile::{MOST_RANKS, Origin, Profile, Variant};
 pub use rank_times::{RankSummary, RankTimes};
-pub use secrets::{without_secrets, words_without_secrets};
+pub use secrets::{HIDDEN, harmless_setting, harmless_words, without_secrets};
 pub use split::Split;
 pub use standing::{Standing, Suspect};
 pub use task::Task;

@@ -1,10 +1,32 @@
 //! Keeps tokens and passwords out of profiles, which people pass around.
+//!
+//! Of a command's words, only those that are known to be harmless are kept. Prose, such as a launcher's messages, cannot
+//! be treated so, and is searched for the usual forms of a secret.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-const HIDDEN: &str = "(hidden)";
+use super::environment::{is_named_like_a_secret, is_tuning_variable};
+
+pub const HIDDEN: &str = "(hidden)";
+
+/// Such as `-3`, `1e-4`, `64M` or `4x4x2`. A long run of digits could be a key.
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^[-+]?\.?[0-9]{1,10}([.,:x][0-9]{1,10}){0,5}\.?([eE][-+]?[0-9]{1,3})?[kKmMgG]?$").expect("valid")
+});
+/// After one dash a value may follow the letter at once, as in `-pS3cret`, so only plain words and `-N4` pass.
+static OPTION: LazyLock<Regex> = LazyLock::new(|| {
+    let word = "[a-zA-Z][a-z]{0,19}[0-9]{0,3}";
+    Regex::new(&format!(
+        r"^(--|:|--{word}([-_.]{word}){{0,7}}|-[a-z]{{1,12}}([-_.][a-z]{{1,12}}){{0,7}}|-[a-zA-Z][0-9]{{0,6}})$"
+    ))
+    .expect("valid")
+});
+static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^[A-Z][A-Z0-9_]{0,63}$").expect("valid"));
+/// A library's setting is a name, a number, a path or a list of those. One with more inside may carry a command or a URL.
+static CARRIES_MORE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"\w=|://|[{"']|\s-"#).expect("valid"));
 
 /// What comes just before a value: `NAME=`, a launcher's `-genv NAME ` or `--mca NAME `, or a flag such as `--token `.
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -14,16 +36,15 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
 });
 /// The user and password of a URL.
 static USER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"://[^\s/]+@").expect("valid"));
+/// What comes before a URL's query, the value of an HTTP header and a secret field of JSON.
+static BEFORE_CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(
+        r#"(?i)(://[^\s?]*\?|\b(?:bearer|authorization: \w+) +|(?:token|key|secret|password)["']: *["'])[^\s"']+"#,
+    )
+    .expect("valid")
+});
 
-pub fn is_named_like_a_secret(name: &str) -> bool {
-    const SECRET: [&str; 8] = ["SECRET", "TOKEN", "PASSW", "PASSPHRASE", "KEY", "CRED", "AUTH", "COOKIE"];
-    // An InfiniBand partition key is an address, and an important setting.
-    let upper = name.to_uppercase().replace("PKEY", "");
-    SECRET.iter().any(|word| upper.contains(word))
-        || upper.split(['_', '-']).any(|word| word == "PASS" || word == "PWD")
-}
-
-/// Hides the secrets in a command line, a variable's value or a line of output.
+/// Hides the secrets that can be recognised in a line of output.
 pub fn without_secrets(text: &str) -> String {
     let (mut safe, mut copied, mut searched) = (String::new(), 0, 0);
     while let Some(found) = NAME.captures_at(text, searched) {
@@ -37,17 +58,49 @@ pub fn without_secrets(text: &str) -> String {
         }
     }
     safe.push_str(&text[copied..]);
-    USER.replace_all(&safe, format!("://{HIDDEN}@")).into_owned()
+    let safe = USER.replace_all(&safe, format!("://{HIDDEN}@"));
+    BEFORE_CREDENTIAL.replace_all(&safe, format!("${{1}}{HIDDEN}")).into_owned()
 }
 
-/// Like `without_secrets`, for a command that is already split into words.
-pub fn words_without_secrets(words: &[String]) -> Vec<String> {
-    let hide = |(index, word): (usize, &String)| {
-        let before = format!("{} ", words[index.saturating_sub(2)..index].join(" "));
-        let is_value = without_secrets(&format!("{before}x")).ends_with(HIDDEN);
-        if is_value { HIDDEN.into() } else { without_secrets(word) }
+/// The value of one of a library's variables, as a profile may hold it.
+pub fn harmless_setting(value: &str) -> String {
+    if CARRIES_MORE.is_match(value) { HIDDEN.into() } else { value.into() }
+}
+
+/// Keeps the names of options and variables, numbers, paths that exist, programs on the PATH and the libraries' settings.
+pub fn harmless_words(words: &[String]) -> Vec<String> {
+    let mut kept = Vec::new();
+    let mut previous = "";
+    for word in words {
+        let follows_secret_name = !previous.contains(['=', '/']) && is_named_like_a_secret(previous);
+        let is_option = word.starts_with("--") && OPTION.is_match(word.split('=').next().unwrap_or_default());
+        kept.push(if follows_secret_name && !is_option && !exists(word) { HIDDEN.into() } else { harmless_word(word) });
+        previous = word;
+    }
+    kept
+}
+
+fn harmless_word(word: &str) -> String {
+    if OPTION.is_match(word) || NUMBER.is_match(word) || exists(word) {
+        return word.into();
+    }
+    // Base64 ends in equals signs too.
+    let Some((name, value)) = word.split_once('=').filter(|(_, value)| !value.trim_matches('=').is_empty()) else {
+        return HIDDEN.into();
     };
-    words.iter().enumerate().map(hide).collect()
+    if is_tuning_variable(name) {
+        format!("{name}={}", harmless_setting(value))
+    } else if OPTION.is_match(name) || VARIABLE.is_match(name) {
+        let is_harmless = exists(value) || (NUMBER.is_match(value) && !is_named_like_a_secret(name));
+        format!("{name}={}", if is_harmless { value } else { HIDDEN })
+    } else {
+        HIDDEN.into()
+    }
+}
+
+fn exists(word: &str) -> bool {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    Path::new(word).exists() || std::env::split_paths(&folders).any(|folder| folder.join(word).is_file())
 }
 
 /// The quote that is still open at the end of this text, as a shell would read it.
@@ -88,6 +141,8 @@ mod tests {
             (r"env PASSWORD='x y' DB_PASS=a\ b run", "env PASSWORD=(hidden) DB_PASS=(hidden) run"),
             ("srun --export=A=1,MY_KEY=a,b -n 2", "srun --export=A=1,MY_KEY=(hidden) -n 2"),
             ("wrap -v --api-key abc --token=def", "wrap -v --api-key (hidden) --token=(hidden)"),
+            ("GET https://a/b?sig=abc failed", "GET https://a/b?(hidden) failed"),
+            (r#"Authorization: Bearer abc {"token":"def"}"#, r#"Authorization: Bearer (hidden) {"token":"(hidden)"}"#),
             ("http://user:p@ss@proxy:3128/a@b", "http://(hidden)@proxy:3128/a@b"),
         ] {
             assert_eq!(without_secrets(command), safe);
@@ -101,9 +156,29 @@ mod tests {
         }
     }
 
+    fn kept(command: &str) -> String {
+        harmless_words(&command.split(' ').map(String::from).collect::<Vec<_>>()).join(" ")
+    }
+
     #[test]
-    fn a_value_in_a_word_of_its_own_is_hidden() {
-        let words = ["mpiexec", "-genv", "HF_TOKEN", "a b", "-n", "2"].map(String::from);
-        assert_eq!(words_without_secrets(&words), ["mpiexec", "-genv", "HF_TOKEN", HIDDEN, "-n", "2"]);
+    fn names_of_options_numbers_and_existing_paths_are_kept() {
+        let command = "sh -n 2 -N4 -bind-to --lr=1e-4 --model.n_layers 4x4 -x NCCL_ALGO=Ring OMP_NUM_THREADS=8 /dev/null : --in=/";
+        assert_eq!(kept(command), command);
+    }
+
+    #[test]
+    fn any_other_word_is_hidden() {
+        for (command, safe) in [
+            ("--wandb.api_key S3cr3t --resume", "--wandb.api_key (hidden) --resume"),
+            ("--token 123456 --pin=1234567890123456", "--token (hidden) --pin=(hidden)"),
+            ("--password -abc -genv MY_KEY 7", "--password (hidden) -genv (hidden) (hidden)"),
+            (r#"{"token":"S"} https://a/b?sig=S -pS3cr3t --aB9xQ"#, "(hidden) (hidden) (hidden) (hidden)"),
+            (
+                "DB=S --export=ALL,A=S wandb.id=S QUJDRA== NCCL_X=a?b=S",
+                "DB=(hidden) --export=(hidden) (hidden) (hidden) NCCL_X=(hidden)",
+            ),
+        ] {
+            assert_eq!(kept(command), safe);
+        }
     }
 }

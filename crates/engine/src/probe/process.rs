@@ -10,7 +10,7 @@ use procfs_core::process::{Schedstat, Stat};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::model::{is_tuning_variable, without_secrets};
+use crate::model::{harmless_setting, is_tuning_variable};
 use crate::text::printable;
 use crate::units::Nanos;
 
@@ -21,7 +21,7 @@ pub fn allowed_cores() -> Vec<usize> {
 
 pub fn tuning_variables() -> BTreeMap<String, String> {
     std::env::vars_os()
-        .map(|(name, value)| (name.to_string_lossy().into_owned(), without_secrets(&value.to_string_lossy())))
+        .map(|(name, value)| (name.to_string_lossy().into_owned(), harmless_setting(&value.to_string_lossy())))
         .filter(|(name, _)| is_tuning_variable(name))
         .collect()
 }
