@@ -50,12 +50,14 @@ pub fn open(path: &Path) -> Result<Contents> {
         text.by_ref().take(HEAD).read_to_end(&mut head)?;
     }
     let is_json = is_one_json_document(&head);
-    let is_dump = Dump::is_pickle(&head)
-        || (is_json
-            && ["\"pg_config\":", "\"process_group\":"].iter().any(|key| String::from_utf8_lossy(&head).contains(key)));
+    let is_pickle = Dump::is_pickle(&head);
+    let is_dump =
+        ["\"pg_config\":", "\"process_group\":"].iter().any(|key| String::from_utf8_lossy(&head).contains(key));
     let whole = Cursor::new(head).chain(text);
-    Ok(if is_dump {
-        Contents::Dump(Dump::read(&store::read_whole(whole, length)?)?)
+    Ok(if is_pickle {
+        Contents::Dump(Dump::from_pickle(whole)?)
+    } else if is_json && is_dump {
+        Contents::Dump(Dump::from_json(&store::read_whole(whole, length)?)?)
     } else if is_json {
         Contents::Json(store::read_whole(whole, length)?)
     } else {

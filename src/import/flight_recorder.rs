@@ -2,135 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pickled::Value;
-use serde::Deserialize;
-
-use super::ImportError;
-use crate::model::{Activity, Ending, Finding, Kind, MOST_RANKS, Origin, Profile, Severity};
-use crate::text::{abridged, counted, joined, numbered, printable};
+pub use super::flight_dump::Dump;
+use super::flight_dump::Entry;
+use crate::model::{Activity, Ending, Finding, Kind, Origin, Profile, Severity};
+use crate::text::{counted, joined, numbered, printable};
 use crate::units::Rank;
 
 const MOST_FINDINGS: usize = 8;
-/// A dump is 6 deep. One of 20,000 calls with 100 stack frames each has 9 million values.
-const DEEPEST: usize = 12;
-const MOST_VALUES: usize = 20_000_000;
-
-/// One rank's file.
-#[derive(Deserialize)]
-pub struct Dump {
-    #[serde(default)]
-    entries: Vec<Entry>,
-    pg_config: BTreeMap<String, GroupConfig>,
-}
-
-#[derive(Deserialize)]
-struct GroupConfig {
-    /// A list, written as text.
-    ranks: String,
-}
-
-#[derive(Deserialize)]
-struct Entry {
-    record_id: u64,
-    /// Its name and description.
-    process_group: (String, String),
-    #[serde(alias = "seq_id")]
-    collective_seq_id: u64,
-    profiling_name: String,
-    input_sizes: Vec<Vec<u64>>,
-    #[serde(default)]
-    input_dtypes: Vec<String>,
-    #[serde(default)]
-    is_p2p: bool,
-    /// Gloo leaves `state` at `scheduled`, so this is what says that a call is over.
-    retired: bool,
-    /// Innermost first. The JSON form has none.
-    #[serde(default)]
-    frames: Vec<Frame>,
-}
-
-#[derive(Deserialize)]
-struct Frame {
-    name: String,
-    filename: String,
-    line: u64,
-}
 
 /// Each rank's collectives on one process group, by number.
 type Group<'a> = BTreeMap<Rank, BTreeMap<u64, &'a Entry>>;
-
-impl Dump {
-    pub fn is_pickle(head: &[u8]) -> bool {
-        matches!(head, [0x80, 2..=5, ..])
-    }
-
-    /// The library reads a pickle as data, and refuses one that names any code.
-    pub fn read(bytes: &[u8]) -> Result<Self, ImportError> {
-        let dump = if Self::is_pickle(bytes) {
-            unpickle(bytes)
-        } else {
-            serde_json::from_slice(bytes).map_err(|error| error.to_string())
-        };
-        dump.map_err(|error| ImportError::Dump(printable(&error)))
-    }
-
-    /// A dump does not say its rank. PyTorch ends the file's name with it. Returns the name before it too.
-    pub fn rank_in(file_name: &str) -> Result<(&str, Rank), ImportError> {
-        let stem = [".gz", ".json", ".pkl", ".pickle"]
-            .iter()
-            .fold(file_name, |name, extension| name.trim_end_matches(extension));
-        let prefix = stem.trim_end_matches(|symbol: char| symbol.is_ascii_digit());
-        let rank = stem[prefix.len()..].parse().ok().filter(|&rank| rank < MOST_RANKS);
-        let advice = "a flight-recorder dump does not say its rank: end the file's name with it, as PyTorch does";
-        Ok((prefix, rank.ok_or(ImportError::Ambiguous(advice.into()))?))
-    }
-}
-
-fn unpickle(bytes: &[u8]) -> Result<Dump, String> {
-    let value = pickled::value_from_slice(bytes, pickled::DeOptions::new()).map_err(|error| error.to_string())?;
-    if count_values(&value, DEEPEST, &mut { MOST_VALUES }).is_none() {
-        // Dropping it could overflow the stack.
-        std::mem::forget(value);
-        return Err(format!("it is nested more than {DEEPEST} deep, or has more than {MOST_VALUES} values"));
-    }
-    pickled::from_value(value).map_err(|error| error.to_string())
-}
-
-/// A pickle can refer to one list many times, or to itself, so its length says little about its size.
-fn count_values(value: &Value, depth: usize, left: &mut usize) -> Option<()> {
-    *left = left.checked_sub(1)?;
-    let mut inner = |value: &Value| count_values(value, depth.checked_sub(1)?, left);
-    match value {
-        Value::List(items) => items.inner().iter().try_for_each(inner),
-        Value::Tuple(items) => items.inner().iter().try_for_each(inner),
-        Value::Dict(fields) => fields.inner().values().try_for_each(inner),
-        Value::Weak(weak) => inner(&weak.upgrade()?),
-        _ => Some(()),
-    }
-}
-
-impl Entry {
-    /// `nccl:all_reduce of Float [1024] at step (train.py:14)`.
-    fn describe(&self) -> String {
-        let own = self.frames.iter().find(|frame| !frame.filename.contains("/torch/"));
-        let site = own.map(|frame| {
-            format!(" at {} ({}:{})", frame.name, frame.filename.rsplit('/').next().unwrap_or_default(), frame.line)
-        });
-        format!("{}{}", self.signature(), site.unwrap_or_default())
-    }
-
-    /// What all members must agree on. Ranks may rightly give other collectives different inputs.
-    fn signature(&self) -> String {
-        let name = &self.profiling_name;
-        let is_even = ["all_reduce", "broadcast", "reduce", "_all_gather_base", "_reduce_scatter_base"]
-            .contains(&name.rsplit(':').next().unwrap_or_default());
-        let counts =
-            self.input_sizes.iter().map(|shape| shape.iter().fold(1, |count: u64, &side| count.saturating_mul(side)));
-        let inputs: Vec<String> =
-            counts.zip(&self.input_dtypes).map(|(count, dtype)| format!("{count} {dtype}")).collect();
-        if is_even && !inputs.is_empty() { format!("{name} of {}", abridged(&inputs)) } else { name.clone() }
-    }
-}
 
 /// The dumps of one job.
 pub fn profile(dumps: &BTreeMap<Rank, Dump>) -> Profile {
@@ -182,10 +63,10 @@ fn group_name((name, description): &(String, String)) -> String {
 
 /// The first collective on which the ranks disagree.
 fn mismatch(name: &(String, String), group: &Group) -> Option<Finding> {
-    let mut versions: BTreeMap<u64, BTreeMap<String, (&Entry, Vec<Rank>)>> = BTreeMap::new();
+    let mut versions: BTreeMap<u64, BTreeMap<&str, (&Entry, Vec<Rank>)>> = BTreeMap::new();
     for (&rank, (&number, &entry)) in group.iter().flat_map(|(rank, calls)| calls.iter().map(move |call| (rank, call)))
     {
-        versions.entry(number).or_default().entry(entry.signature()).or_insert((entry, Vec::new())).1.push(rank);
+        versions.entry(number).or_default().entry(&entry.signature).or_insert((entry, Vec::new())).1.push(rank);
     }
     let (number, sides) = versions.into_iter().find(|(_, sides)| sides.len() > 1)?;
     let mut sides: Vec<(&Entry, Vec<Rank>)> = sides.into_values().collect();

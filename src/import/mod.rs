@@ -1,11 +1,13 @@
 //! Other tools' logs as profiles: one file per tool, told apart by content and read as a stream.
 
+mod flight_dump;
 pub mod flight_recorder;
 mod imb;
 mod lines;
 mod nccl_debug;
 mod nccl_tests;
 mod osu;
+mod pickle;
 mod pssg;
 mod records;
 mod table;
