@@ -26,8 +26,8 @@ use std::sync::Arc;
 
 pub use ceiling::Ceiling;
 pub use compare::{
-    Change, Comparison, ComparisonSet, Gate, Ranking, Scale, ScalingCurve, Sides, SizeResult, Sweep, Verdict,
-    differences, is_clear, rankings, scaling, scaling_curves,
+    Change, Comparison, ComparisonSet, Gate, JobComparison, Ranking, Scale, ScalingCurve, Sides, SizeResult, Sweep,
+    Verdict, differences, is_clear, rankings, scaling, scaling_curves,
 };
 pub use findings::Outcome;
 pub use host_pairs::HostPairs;
@@ -156,6 +156,11 @@ impl Analysis {
 
     pub fn has_missed_expectation(&self) -> bool {
         self.expectations.iter().any(|outcome| !outcome.misses.is_empty())
+    }
+
+    /// Whether a host fails, or an expectation is missed.
+    pub fn has_failed(&self) -> bool {
+        self.has_missed_expectation() || self.verdicts.iter().any(|host| host.verdict == Fitness::Fail)
     }
 
     /// `2 fail, 4 pass`.

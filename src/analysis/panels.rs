@@ -1,9 +1,10 @@
 //! Sorts cases into charts and the lines on them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use super::{Metric, Series, Source};
-use crate::model::{CaseKey, Conditions, Groups, Origin, Workload};
+use crate::model::{CaseKey, Conditions, Groups, Launch, Origin, Workload};
 use crate::palette::SERIES;
 use crate::text::{joined, printable};
 use crate::units::Bytes;
@@ -55,7 +56,7 @@ struct Curve {
 fn sweeps(sources: &[Source]) -> Vec<Series> {
     let mut all: Vec<Series> = Vec::new();
     for (source, Source { profile, .. }) in sources.iter().enumerate() {
-        let mut controls = HashMap::new();
+        let controls: Arc<[_]> = profile.launches.iter().map(Launch::typical_control).collect();
         // Each kind of sweep, with the sizes that each of its series has.
         let mut kinds: HashMap<_, Vec<(usize, BTreeSet<Bytes>)>> = HashMap::new();
         for (id, case) in profile.cases.iter().enumerate() {
@@ -64,10 +65,14 @@ fn sweeps(sources: &[Source]) -> Vec<Series> {
             let known = kinds.entry((run, case.key.without_size(), &case.remark)).or_default();
             let turn = known.partition_point(|(_, sizes)| sizes.contains(&case.key.bytes));
             if turn == known.len() {
-                let variant = case.key.variant.as_deref();
-                let control = *controls.entry(variant).or_insert_with(|| profile.typical_control(variant));
                 known.push((all.len(), BTreeSet::new()));
-                all.push(Series { label: String::new(), source, origin: profile.origin, control, cases: Vec::new() });
+                all.push(Series {
+                    label: String::new(),
+                    source,
+                    origin: profile.origin,
+                    controls: controls.clone(),
+                    cases: Vec::new(),
+                });
             }
             known[turn].1.insert(case.key.bytes);
             all[known[turn].0].cases.push((id, case.clone()));
@@ -158,7 +163,7 @@ mod tests {
     use super::*;
     use crate::analysis::examples::{source, steady};
     use crate::collective::DataType;
-    use crate::model::{CaseKey, Timing};
+    use crate::model::{CaseKey, Launch, Timing};
 
     #[test]
     fn files_overlay_with_their_differences_in_the_labels() {

@@ -18,8 +18,8 @@ pub struct Series {
     /// An index into the analysis's sources.
     pub source: usize,
     pub origin: Origin,
-    /// The speed of the host while it was measured.
-    pub control: Option<ControlReading>,
+    /// The speed of the host in each of the source's launches.
+    pub controls: Arc<[Option<ControlReading>]>,
     /// Ascending in size, and never empty.
     pub cases: Vec<(CaseId, Arc<Case>)>,
 }

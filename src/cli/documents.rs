@@ -84,7 +84,7 @@ pub fn report(arguments: &ReportArgs) -> Result<Exit> {
     }
     input_set::require_a_result(&analysis.sources, &arguments.inputs.files[0])?;
     let has_missed = !arguments.expect.is_empty() && analysis.has_missed_expectation();
-    Ok(gate(has_missed || arguments.fail_on.is_some_and(|least| least.is_met(&analysis.findings))))
+    Ok(gate(has_missed || arguments.fail_on.is_some_and(|least| least.is_met(&analysis))))
 }
 
 fn say_troubles(analysis: &Analysis) {
@@ -108,11 +108,7 @@ pub fn compare(arguments: &CompareArgs) -> Result<Exit> {
         bail!("--fail-over needs a base and a candidate: name a second file, or two backends with --backends");
     }
     let compared = ComparisonSet::of(&analysis, &sides).map_err(|reason| anyhow!(reason))?;
-    if arguments.fail_over.is_none()
-        && compared.comparisons.is_empty()
-        && compared.links.is_empty()
-        && compared.scaling.is_empty()
-    {
+    if arguments.fail_over.is_none() && compared.is_empty() && compared.scaling.is_empty() {
         say_troubles(&analysis);
         bail!(
             "the two sides have no case in common: the candidate {}",
@@ -120,11 +116,7 @@ pub fn compare(arguments: &CompareArgs) -> Result<Exit> {
         );
     }
     let limit = arguments.fail_over.map(|percent| Gate { percent, fails_inconclusive: arguments.fail_inconclusive });
-    if arguments.fail_over.is_some()
-        && compared.comparisons.is_empty()
-        && compared.links.is_empty()
-        && compared.failure.is_none()
-    {
+    if arguments.fail_over.is_some() && compared.is_empty() && compared.failure.is_none() {
         bail!("--fail-over has nothing to gate on: no case is on both sides");
     }
     files::print(|out| report::write_comparison(arguments.format, &compared, limit, out))?;

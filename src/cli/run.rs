@@ -124,8 +124,8 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
     let is_clean = troubles.is_empty() && kept_at.as_ref() == Some(&output.path);
     Ok(match exit {
         Exit::Done if !is_clean => Exit::BadInput,
-        Exit::Done if arguments.fail_on.is_some_and(|gate| gate.is_met(&analysis.findings)) => Exit::GateFailed,
-        Exit::Done if analysis.has_missed_expectation() => Exit::GateFailed,
+        Exit::Done if arguments.fail_on.is_some_and(|gate| gate.is_met(&analysis)) => Exit::GateFailed,
+        Exit::Done if analysis.has_failed() => Exit::GateFailed,
         exit => exit,
     })
 }

@@ -22,12 +22,13 @@ pub fn answer(compared: &ComparisonSet, gate: Option<Gate>) -> Vec<Block> {
         }
     };
     let mut blocks: Vec<Block> = compared.comparisons.iter().map(sentence).map(Block::Paragraph).collect();
+    blocks.extend(compared.job.iter().map(|job| Block::Paragraph(job.sentence.clone())));
     blocks.extend(links_sentence(compared).map(Block::Paragraph));
     if let Some(gate) = gate {
         // A reader who sees only the first line must not take an undecided gate for a passed one.
         let is_open = compared.failure.is_none()
             && !compared.has_regression(gate.percent)
-            && compared.count_undecided(gate.percent) > 0;
+            && compared.is_inconclusive(gate.percent);
         blocks.insert(
             if is_open || compared.failure.is_some() { 0 } else { blocks.len() },
             Block::Paragraph(gate_verdict(compared, gate)),
@@ -134,7 +135,9 @@ fn gate_verdict(compared: &ComparisonSet, gate: Gate) -> String {
     };
     let links = compared.links.iter().filter(|end| end.is_slower_by(percent));
     let links = links.map(|end| format!("what {} {} (+{:.0}%)", end.host, end.direction, 100.0 * (end.ratio - 1.0)));
-    let regressions: Vec<String> = compared.regressions(percent).map(slower).chain(links).collect();
+    let job = compared.job.iter().filter(|job| job.is_slower_by(percent));
+    let job = job.map(|job| format!("run time (+{:.0}%)", 100.0 * (job.ratio - 1.0)));
+    let regressions: Vec<String> = compared.regressions(percent).map(slower).chain(links).chain(job).collect();
     match compared.failure {
         Some(reason) => format!("Gate FAILED: the candidate {reason}."),
         None if !regressions.is_empty() => {
@@ -151,21 +154,25 @@ fn without_regression(compared: &ComparisonSet, gate: Gate) -> String {
         compared.comparisons.iter().map(|comparison| comparison.results.len()).sum::<usize>() + compared.links.len(),
         "case",
     );
-    let size = match median_of(compared.undecided(percent).filter_map(|result| Some(result.interval?.1))) {
-        Some(high) if high <= 10.0 => format!(", typically of up to {:.0}%", 100.0 * (high - 1.0)),
-        _ => String::new(),
-    };
-    let open = format!(
-        "Nothing was shown: in {undecided} of {cases}, noise could hide a slowdown of more than {percent}%{size}."
-    );
-    let verdict = match undecided {
-        0 => format!("Gate passed: none of {cases} is more than {percent}% slower."),
-        _ if gate.fails_inconclusive => format!("{open} Gate FAILED, because of --fail-inconclusive."),
-        _ => format!("{open} Gate passed, because no slowdown is proven; --fail-inconclusive would fail it."),
-    };
-    let gaps = (compared.only_in_base > 0)
-        .then(|| format!("The candidate lacks {} of the base.", counted(compared.only_in_base, "case")));
-    joined([Some(verdict), gaps].into_iter().flatten(), " ")
+    let mut reasons = compared.gaps.clone();
+    let mut advice = "";
+    if undecided > 0 {
+        let cause = if compared.undecided(percent).all(|result| result.worst.is_some()) {
+            "the runs are too noisy"
+        } else {
+            "there are too few launches"
+        };
+        reasons.push(format!("{cause} to rule out a {percent}% slowdown in {undecided} of {cases}"));
+        advice = " Add --launches, or compare with --variant in one run.";
+    }
+    match joined(reasons, ", and ") {
+        none if none.is_empty() && compared.job.is_some() => {
+            format!("Gate passed: the run time is not more than {percent}% longer.")
+        }
+        none if none.is_empty() => format!("Gate passed: none of {cases} is more than {percent}% slower."),
+        reasons if gate.fails_inconclusive => format!("Gate FAILED, as inconclusive: {reasons}.{advice}"),
+        reasons => format!("Inconclusive: {reasons}. Gate passed, because of --fail-inconclusive=false."),
+    }
 }
 
 fn details(comparison: &Comparison) -> Vec<Block> {

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::row::rows;
 use crate::analysis::{
-    Analysis, Change, Comparison, ComparisonSet, EndChange, Gate, HostVerdict, Ranking, Scale, SizeResult, Sweep,
-    Trend, rankings, scaling, trends,
+    Analysis, Change, Comparison, ComparisonSet, EndChange, Gate, HostVerdict, JobComparison, Ranking, Scale,
+    SizeResult, Sweep, Trend, rankings, scaling, trends,
 };
 use crate::model::{Dimension, Finding, Role, Skipped, Watched};
 use crate::units::Nanos;
@@ -21,7 +21,14 @@ struct Report<'a> {
     scaling: Vec<Scale>,
     trends: Vec<Trend>,
     /// The first source's, if that is a watched job.
-    watch: Option<&'a Watched>,
+    watch: Option<WatchedJob<'a>>,
+}
+
+#[derive(Serialize)]
+struct WatchedJob<'a> {
+    run_time_ns: Option<Nanos>,
+    #[serde(flatten)]
+    watched: &'a Watched,
 }
 
 pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
@@ -36,7 +43,11 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             hosts: &analysis.verdicts,
             scaling: scaling(analysis),
             trends: trends(analysis),
-            watch: analysis.subject().watched.as_deref(),
+            watch: analysis
+                .subject()
+                .watched
+                .as_deref()
+                .map(|watched| WatchedJob { run_time_ns: watched.run_time(), watched }),
         },
     )?;
     writeln!(out)
@@ -44,6 +55,8 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
 
 #[derive(Serialize)]
 struct Compared<'a> {
+    /// Null unless both sides are watched jobs.
+    job: Option<&'a JobComparison>,
     cases: Vec<Value>,
     workloads: Vec<Value>,
     links: &'a [EndChange],
@@ -53,6 +66,8 @@ struct Compared<'a> {
     rankings: &'a [Ranking],
     /// Null without `--fail-over`.
     gate_failed: Option<bool>,
+    /// Whether nothing is shown to be slower, and yet something may be.
+    gate_inconclusive: Option<bool>,
 }
 
 /// The key that the sweep's cases share, and its headline figures.
@@ -90,6 +105,7 @@ pub fn write_comparison(compared: &ComparisonSet, gate: Option<Gate>, out: &mut 
         })
     };
     let compared = Compared {
+        job: compared.job.as_ref(),
         cases: compared
             .comparisons
             .iter()
@@ -103,6 +119,8 @@ pub fn write_comparison(compared: &ComparisonSet, gate: Option<Gate>, out: &mut 
         scaling: &compared.scaling,
         rankings: &compared.rankings,
         gate_failed: gate.map(|gate| compared.fails(gate)),
+        gate_inconclusive: gate
+            .map(|gate| !compared.has_regression(gate.percent) && compared.is_inconclusive(gate.percent)),
     };
     serde_json::to_writer_pretty(&mut *out, &compared)?;
     writeln!(out)

@@ -1,6 +1,6 @@
 //! What makes a comparison unfair or uncertain.
 
-use super::comparison::Comparison;
+use super::comparison::{Comparison, NEGLIGIBLE};
 use super::evidence::{Evidence, took_turns};
 use super::pairing::Sweep;
 use crate::model::{Dimension, Role, Statistic};
@@ -49,8 +49,16 @@ impl Comparison {
             );
         }
         let rests_on = |evidence| self.results.iter().any(|result| result.evidence == evidence);
-        if let Some(change) = self.machine_change {
-            doubt(&change.to_string());
+        if self.results.iter().any(|result| result.machine.change.size() > NEGLIGIBLE) {
+            doubt(
+                "The machine itself differed: measured without the library, a handoff between two cores or a memory copy \
+                 took another time. The intervals allow for that. To cancel it, compare with --variant in one run.",
+            );
+        }
+        if self.results.iter().any(|result| result.machine.has_left_out_launches) {
+            doubt(
+                "The machine's own speed changed between launches, so only launches that met it in the same state are compared.",
+            );
         }
         if rests_on(Evidence::Rounds) && took_turns(&self.base, &self.candidate) {
             doubt("The two took turns in one launch. Another launch may give other ratios; --launches 5 covers that.");
@@ -63,7 +71,7 @@ impl Comparison {
         if rests_on(Evidence::None) {
             doubt(
                 "Some times come without samples, so it is not known whether a difference is noise. Their verdict is \
-                 inconclusive; a gate goes by the ratio alone.",
+                 inconclusive.",
             );
         }
         cautions

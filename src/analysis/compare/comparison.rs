@@ -4,8 +4,7 @@ use serde::Serialize;
 use strum::Display;
 
 use super::Sweep;
-use super::evidence::{Estimate, Evidence, estimates};
-use super::machine::MachineChange;
+use super::evidence::{Estimate, Evidence, Machine, estimates};
 use crate::units::{Bytes, Nanos};
 
 /// A ratio within this of 1 is no difference that anyone acts on.
@@ -30,9 +29,11 @@ pub struct SizeResult {
     /// Candidate time over base time.
     pub ratio: f64,
     pub interval: Option<(f64, f64)>,
-
+    /// The greatest ratio that the evidence leaves open, if that is known.
+    pub worst: Option<f64>,
     pub verdict: Verdict,
     pub(super) evidence: Evidence,
+    pub(super) machine: Machine,
 }
 
 /// A base curve against a candidate curve.
@@ -40,8 +41,6 @@ pub struct Comparison {
     pub base: Sweep,
     pub candidate: Sweep,
     pub results: Vec<SizeResult>,
-    /// Where the two ran at different times, and their hosts differed in speed.
-    pub machine_change: Option<MachineChange>,
 }
 
 /// Two decimals, or as many as a small ratio needs for two digits.
@@ -70,11 +69,11 @@ impl SizeResult {
 
     /// Whether it is not shown to be that much slower, and yet may be.
     pub fn may_hide(&self, percent: f64) -> bool {
-        !self.is_slower_by(percent) && self.interval.is_none_or(|(_, high)| high > 1.0 + percent / 100.0)
+        !self.is_slower_by(percent) && self.worst.is_none_or(|worst| worst > 1.0 + percent / 100.0)
     }
 }
 
-fn verdict(ratio: f64, (low, high): (f64, f64)) -> Verdict {
+pub(super) fn verdict(ratio: f64, (low, high): (f64, f64)) -> Verdict {
     match () {
         () if low > 1.0 && ratio > NEGLIGIBLE => Verdict::Slower,
         () if high < 1.0 && ratio < 1.0 / NEGLIGIBLE => Verdict::Faster,
@@ -86,14 +85,12 @@ fn verdict(ratio: f64, (low, high): (f64, f64)) -> Verdict {
 impl Comparison {
     /// `tests` counts the sizes of the whole comparison, so that the risk of any false verdict stays 5%.
     pub fn new(base: Sweep, candidate: Sweep, tests: usize) -> Self {
-        let machine_change = MachineChange::between(&base.series, &candidate.series);
-        let judge = |Estimate { bytes, base, candidate, ratio, interval, evidence }| {
-            let interval = interval.map(|interval| machine_change.map_or(interval, |change| change.widen(interval)));
+        let judge = |Estimate { bytes, base, candidate, ratio, interval, worst, evidence, machine }| {
             let verdict = interval.map_or(Verdict::Inconclusive, |interval| verdict(ratio, interval));
-            SizeResult { bytes, base, candidate, ratio, interval, verdict, evidence }
+            SizeResult { bytes, base, candidate, ratio, interval, worst, verdict, evidence, machine }
         };
         let results = estimates(&base, &candidate, tests).into_iter().map(judge).collect();
-        Self { base, candidate, results, machine_change }
+        Self { base, candidate, results }
     }
 
     /// Whether a side is a log that has some size more than once.

@@ -5,9 +5,9 @@
 //! drift has cancelled.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::Sweep;
+use super::machine::{MachineChange, Sample, in_common_state};
 use crate::model::{Case, Origin, Round};
 use crate::stats::{Difference, FEWEST_FOR_INTERVAL, median_of};
 use crate::units::{Bytes, Nanos};
@@ -30,7 +30,19 @@ pub struct Estimate {
     pub candidate: Nanos,
     pub ratio: f64,
     pub interval: Option<(f64, f64)>,
+    /// The greatest ratio that the evidence leaves open. `None` where it is not known how much launches differ.
+    pub worst: Option<f64>,
     pub evidence: Evidence,
+    pub machine: Machine,
+}
+
+/// How the machine's own changes were dealt with.
+#[derive(Clone, Copy)]
+pub struct Machine {
+    /// Whether some launches were left out, because they met the machine in another state.
+    pub has_left_out_launches: bool,
+    /// Between those that were compared. The interval includes it.
+    pub change: MachineChange,
 }
 
 /// Whether both are of one run, and so took turns.
@@ -39,15 +51,33 @@ pub fn took_turns(base: &Sweep, candidate: &Sweep) -> bool {
     one.source == other.source && one.origin == Origin::Run && one.first().run == other.first().run
 }
 
-/// The logarithm of each launch's time.
-fn launches(repeats: &[Arc<Case>], origin: Origin) -> Vec<f64> {
-    match origin {
-        Origin::Run => repeats.iter().flat_map(|case| case.launch_logarithms().into_values()).collect(),
+fn launches(sweep: &Sweep, size: Bytes) -> Vec<Sample> {
+    let repeats = sweep.cases[&size].iter();
+    match sweep.series.origin {
+        Origin::Run => repeats
+            .flat_map(|case| case.launch_logarithms())
+            .map(|(launch, time)| Sample { time, control: sweep.series.controls.get(launch).copied().flatten() })
+            .collect(),
         // Each repeat in a log is a launch of its own.
-        Origin::Import | Origin::Watch => {
-            repeats.iter().filter_map(|case| Some((case.time_ns?.0.max(1) as f64).ln())).collect()
-        }
+        Origin::Import | Origin::Watch => repeats
+            .filter_map(|case| Some(Sample { time: (case.time_ns?.0.max(1) as f64).ln(), control: None }))
+            .collect(),
     }
+}
+
+/// The logarithms of the times of the launches to compare, for each side.
+fn comparable_launches(base: &Sweep, candidate: &Sweep, size: Bytes) -> ([Vec<f64>; 2], Machine) {
+    let mut sides = [base, candidate].map(|sweep| launches(sweep, size));
+    let mut machine = Machine { has_left_out_launches: false, change: MachineChange::NONE };
+    if base.series.source != candidate.series.source {
+        let case = &base.cases[&size][0];
+        if let Some(alike) = in_common_state(&sides[0], &sides[1], case) {
+            machine.has_left_out_launches = alike[0].len() + alike[1].len() < sides[0].len() + sides[1].len();
+            sides = alike;
+        }
+        machine.change = MachineChange::between(&sides[0], &sides[1], case);
+    }
+    (sides.map(|side| side.iter().map(|sample| sample.time).collect()), machine)
 }
 
 /// For each pair of launches, the logarithms of the ratios of the rounds that ran together. A launch that has barely
@@ -71,9 +101,11 @@ fn difference(
     candidate: &Sweep,
     size: Bytes,
     [before, after]: [&[f64]; 2],
+    machine: Machine,
 ) -> Option<(Difference, Evidence)> {
     if !took_turns(base, candidate) {
-        return Some((Difference::between(before, after)?, Evidence::Launches));
+        let between = if machine.has_left_out_launches { Difference::between_few } else { Difference::between };
+        return Some((between(before, after)?, Evidence::Launches));
     }
     let of_launches: Vec<f64> = match &paired_rounds(base.cases[&size].last()?, candidate.cases[&size].last()?)[..] {
         // Format version 1 did not say which rounds ran together.
@@ -103,30 +135,38 @@ fn variance_from_rounds(base: &Sweep, candidate: &Sweep, size: Bytes) -> Option<
 pub fn estimates(base: &Sweep, candidate: &Sweep, tests: usize) -> Vec<Estimate> {
     let mut found = Vec::new();
     for bytes in base.sizes_shared_with(candidate) {
-        let [before, after] = [base, candidate].map(|sweep| launches(&sweep.cases[&bytes], sweep.series.origin));
+        let ([before, after], machine) = comparable_launches(base, candidate, bytes);
         let time = |logarithms: &[f64]| {
             Nanos((logarithms.iter().sum::<f64>() / logarithms.len().max(1) as f64).exp().round() as u64)
         };
-        found.push((bytes, [time(&before), time(&after)], difference(base, candidate, bytes, [&before, &after])));
-    }
-    let usual_variance =
-        median_of(found.iter().filter_map(|(_, _, found)| Some(found.as_ref()?.0.variance))).unwrap_or_default();
-
-    let estimate = |(bytes, [first, second], difference): (Bytes, [Nanos; 2], Option<(Difference, Evidence)>)| {
         let plain = Estimate {
             bytes,
-            base: first,
-            candidate: second,
-            ratio: second.ratio_to(first),
+            base: time(&before),
+            candidate: time(&after),
+            ratio: time(&after).ratio_to(time(&before)),
             interval: None,
+            worst: None,
             evidence: Evidence::None,
+            machine,
         };
+        found.push((plain, difference(base, candidate, bytes, [&before, &after], machine)));
+    }
+    let usual_variance =
+        median_of(found.iter().filter_map(|(_, found)| Some(found.as_ref()?.0.variance))).unwrap_or_default();
+
+    let estimate = |(plain, difference): (Estimate, Option<(Difference, Evidence)>)| {
+        let (bytes, change) = (plain.bytes, plain.machine.change);
         if let Some((difference, evidence)) = difference {
             let expected = variance_from_rounds(base, candidate, bytes).unwrap_or_default().max(usual_variance);
-            let (low, high) = difference.moderated(expected).interval(RISK / tests.max(1) as f64);
+            let interval = |risk: f64| {
+                let (low, high) = difference.moderated(expected).interval(risk);
+                change.widen((low.exp(), high.exp()))
+            };
             return Estimate {
                 ratio: difference.mean.exp(),
-                interval: Some((low.exp(), high.exp())),
+                interval: Some(interval(RISK / tests.max(1) as f64)),
+                // A gate passes only if every size does, so one-sided tests need no correction for their number.
+                worst: Some(interval(2.0 * RISK).1),
                 evidence,
                 ..plain
             };
@@ -136,7 +176,7 @@ pub fn estimates(base: &Sweep, candidate: &Sweep, tests: usize) -> Vec<Estimate>
             return plain;
         };
         Estimate {
-            interval: Some((low.ratio_to(base_high), high.ratio_to(base_low))),
+            interval: Some(change.widen((low.ratio_to(base_high), high.ratio_to(base_low)))),
             evidence: Evidence::Rounds,
             ..plain
         }

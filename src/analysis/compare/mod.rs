@@ -4,6 +4,7 @@ mod cautions;
 mod comparison;
 mod context;
 mod evidence;
+mod job;
 mod machine;
 mod pairing;
 mod ranking;
@@ -16,16 +17,19 @@ use std::collections::BTreeSet;
 
 pub use comparison::{Comparison, SizeResult, Verdict};
 pub use context::{Change, differences};
+pub use job::JobComparison;
 pub use pairing::{Sides, Sweep};
 pub use ranking::{Ranking, rankings};
 pub use scaling::{Scale, ScalingCurve, scaling, scaling_curves};
 
 use super::{Analysis, EndChange, known_good};
 use crate::model::{Ending, Kind, Profile, Severity};
-use crate::text::{abridged, printable};
+use crate::text::{abridged, counted, printable};
 
 /// All that `compare` says about its inputs.
 pub struct ComparisonSet {
+    /// Where both sides are watched jobs. There are then no `comparisons`.
+    pub job: Option<JobComparison>,
     pub comparisons: Vec<Comparison>,
     /// Each host's links, where two files both measured them.
     pub links: Vec<EndChange>,
@@ -36,8 +40,8 @@ pub struct ComparisonSet {
     pub scaling: Vec<Scale>,
     /// Where more than two variants or files have the same curve.
     pub rankings: Vec<Ranking>,
-    /// How many of the base's cases could not be compared.
-    pub only_in_base: usize,
+    /// What is missing for a verdict, such as `the candidate lacks 3 cases of the base`.
+    pub gaps: Vec<String>,
     /// Why the candidate fails any gate, whatever its times.
     pub failure: Option<&'static str>,
 }
@@ -58,7 +62,11 @@ impl ComparisonSet {
         let known = known_good(&base.name, &base.profile).filter(|_| is_usual && analysis.sources.len() > 1);
         let both = known.as_ref().zip(candidate.profile.latest_with_links());
         let mut links = both.map(|(known, launch)| known_good::changes(known, launch)).unwrap_or_default();
+        let are_jobs =
+            analysis.sources.len() > 1 && [base, candidate].iter().all(|side| side.profile.watched.is_some());
+        let job = JobComparison::of(base, candidate).filter(|_| are_jobs);
         let pairs = match pairing::pairs(analysis, sides) {
+            _ if are_jobs => Vec::new(),
             Err(_) if is_usual && !(scaling.is_empty() && links.is_empty()) => Vec::new(),
             Err(_) if analysis.sources.len() > 1 && failure(&candidate.profile).is_some() => Vec::new(),
             pairs => pairs?,
@@ -76,7 +84,9 @@ impl ComparisonSet {
                 cautions.push(caution);
             }
         }
-        if comparisons.is_empty() && links.is_empty() && !scaling.is_empty() {
+        if job.is_some() {
+            cautions.push("One run a side gives no interval, so it is not known how much reruns differ.".into());
+        } else if comparisons.is_empty() && links.is_empty() && !scaling.is_empty() {
             cautions.push("The two sides have no case in common, so there is only the scaling view.".into());
         }
         if analysis.pairs.is_some() && analysis.sources.len() > 2 {
@@ -107,7 +117,7 @@ impl ComparisonSet {
             cautions.extend(failure(&source.profile).map(|reason| format!("The {side} {reason}.")));
         }
         let chosen = if let Sides::Backends(base, _) = sides { Some(base.as_str()) } else { None };
-        let missing = if analysis.sources.len() > 1 && !matches!(sides, Sides::Variants(..)) {
+        let missing = if analysis.sources.len() > 1 && !are_jobs && !matches!(sides, Sides::Variants(..)) {
             only_in_base(analysis, &comparisons, chosen)
         } else {
             Vec::new()
@@ -116,10 +126,8 @@ impl ComparisonSet {
             (!missing.is_empty())
                 .then(|| printable(&format!("Not compared, because only the base has them: {}.", abridged(&missing)))),
         );
-        let is_cut_short = candidate.profile.ending != Some(Ending::Completed)
-            || candidate.profile.findings.iter().any(|finding| finding.kind == Kind::Incomplete);
-        let lost_results =
-            (is_cut_short && !missing.is_empty()).then_some("is incomplete, and lacks results that the base has");
+        let lost_results = (is_cut_short(&candidate.profile) && !missing.is_empty())
+            .then_some("is incomplete, and lacks results that the base has");
         // With many variants there is no one candidate, and each one's settings are listed with the run.
         let variants: BTreeSet<_> = comparisons
             .iter()
@@ -132,13 +140,14 @@ impl ComparisonSet {
         let lost_results = lost_results
             .or_else(|| (!links.is_empty() || analysis.pairs.is_some()).then(|| new_fault(analysis)).flatten());
         Ok(Self {
+            job,
+            gaps: gaps(&base.profile, &candidate.profile, missing.len(), is_usual),
             comparisons,
             links,
             differences,
             rankings,
             cautions,
             scaling,
-            only_in_base: missing.len(),
             failure: failure(&candidate.profile).or(lost_results),
         })
     }
@@ -146,11 +155,21 @@ impl ComparisonSet {
     pub fn fails(&self, gate: Gate) -> bool {
         self.failure.is_some()
             || self.has_regression(gate.percent)
-            || (gate.fails_inconclusive && self.count_undecided(gate.percent) > 0)
+            || (gate.fails_inconclusive && self.is_inconclusive(gate.percent))
+    }
+
+    pub fn is_inconclusive(&self, percent: f64) -> bool {
+        !self.gaps.is_empty() || self.count_undecided(percent) > 0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.job.is_none() && self.comparisons.is_empty() && self.links.is_empty()
     }
 
     pub fn has_regression(&self, percent: f64) -> bool {
-        self.regressions(percent).next().is_some() || self.links.iter().any(|end| end.is_slower_by(percent))
+        self.job.as_ref().is_some_and(|job| job.is_slower_by(percent))
+            || self.regressions(percent).next().is_some()
+            || self.links.iter().any(|end| end.is_slower_by(percent))
     }
 
     /// Of sizes and of the hosts' links.
@@ -175,6 +194,31 @@ impl ComparisonSet {
             .flat_map(|comparison| comparison.results.iter().map(move |result| (comparison, result)));
         all.filter(move |(_, result)| result.is_slower_by(percent))
     }
+}
+
+fn is_cut_short(profile: &Profile) -> bool {
+    profile.ending != Some(Ending::Completed)
+        || match &profile.watched {
+            Some(watched) => watched.ranks.iter().any(Option::is_none),
+            None => profile.findings.iter().any(|finding| finding.kind == Kind::Incomplete),
+        }
+}
+
+fn gaps(base: &Profile, candidate: &Profile, missing_cases: usize, compares_links: bool) -> Vec<String> {
+    let mut gaps = Vec::new();
+    if is_cut_short(candidate) {
+        gaps.push("the candidate was cut short".into());
+    }
+    if base.watched.is_some() && (is_cut_short(base) || base.is_empty()) {
+        gaps.push("the base was cut short, so its run time says nothing".into());
+    }
+    if missing_cases > 0 {
+        gaps.push(format!("the candidate lacks {} of the base", counted(missing_cases, "case")));
+    }
+    if compares_links && base.latest_with_links().is_some() && candidate.latest_with_links().is_none() {
+        gaps.push("the candidate lacks the links of the base".into());
+    }
+    gaps
 }
 
 /// Whether a run of variants has a verdict at every size.
@@ -221,6 +265,7 @@ fn failure(profile: &Profile) -> Option<&'static str> {
     match profile.ending {
         Some(Ending::Completed) if profile.is_empty() => Some("has no results"),
         Some(Ending::RankDied | Ending::Hang) => Some("died or hung before it finished"),
+        Some(Ending::Incomplete) if profile.watched.is_some() => Some("failed"),
         Some(Ending::Incomplete) => Some("lost results, or could not run all that was asked"),
         _ => None,
     }

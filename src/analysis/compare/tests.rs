@@ -107,17 +107,41 @@ fn three_variants_are_ranked_with_the_best_at_each_size() {
     assert!((ranking.best_by_size[0].gain_over_base - 2.0).abs() < 0.01);
 }
 
+/// A call takes 10 us times `time`. `control` gives a launch's handoff and copy in nanoseconds, by side and launch.
+fn on_machine(time: impl Fn(usize, usize) -> f64, control: impl Fn(usize, usize) -> [u64; 2]) -> Comparison {
+    let Comparison { mut base, mut candidate, .. } = comparison(5, |side, launch, _| time(side, launch));
+    for (side, sweep) in [&mut base, &mut candidate].into_iter().enumerate() {
+        let reading =
+            |[handoff, copy]: [u64; 2]| ControlReading { handoff_ns: Some(Nanos(handoff)), copy_ns: Nanos(copy) };
+        sweep.series.controls = (0..5).map(|launch| Some(reading(control(side, launch)))).collect();
+    }
+    Comparison::new(base, candidate, 8)
+}
+
 #[test]
 fn a_slower_machine_is_not_blamed_on_the_software() {
-    let judged = |slowdown: f64| {
-        let Comparison { mut base, mut candidate, .. } = comparison(5, |side, _, _| [1.0, slowdown][side]);
-        for (sweep, handoff) in [(&mut base, 100), (&mut candidate, 200)] {
-            sweep.series.control = Some(ControlReading { handoff_ns: Some(Nanos(handoff)), copy_ns: Nanos(5000) });
-        }
-        Comparison::new(base, candidate, 8)
-    };
+    let judged =
+        |slowdown: f64| on_machine(|side, _| [1.0, slowdown][side], |side, _| [[2000, 5000], [4000, 5000]][side]);
     assert_eq!([verdicts(&judged(1.8)), verdicts(&judged(3.0))], ["iiiiiiii", "LLLLLLLL"]);
     assert!(judged(1.8).cautions()[0].text.starts_with("The machine itself differed"));
+}
+
+#[test]
+fn a_slower_copy_excuses_only_the_sizes_that_copy_much() {
+    let judged = on_machine(|side, _| [1.0, 1.3][side], |side, _| [[100, 10_000], [100, 20_000]][side]);
+    assert_eq!(verdicts(&judged), "LLLLLiii");
+}
+
+#[test]
+fn launches_that_met_the_machine_in_one_state_are_compared() {
+    let is_far = |side: usize, launch: usize| launch < [1, 3][side];
+    let judged = |slowdown: f64| {
+        on_machine(
+            |side, launch| [1.0, slowdown][side] * if is_far(side, launch) { 2.0 } else { 1.0 },
+            |side, launch| [if is_far(side, launch) { 5000 } else { 1000 }, 5000],
+        )
+    };
+    assert_eq!([verdicts(&judged(1.0)), verdicts(&judged(1.3))], ["ssssssss", "LLLLLLLL"]);
 }
 
 #[test]
@@ -141,7 +165,10 @@ fn sizes_with_and_without_rounded_blocks_are_compared() {
         |bytes| steady(CaseKey { workload: "all-gather".parse().unwrap(), ranks: 3, ..CaseKey::example(bytes) }, 1000);
     let analysis = Analysis::of(vec![source("old", [24, 1020].map(gather)), source("new", [24, 1008].map(gather))]);
     let compared = ComparisonSet::of(&analysis, &Sides::Usual).unwrap();
-    assert_eq!((compared.comparisons[0].results.len(), compared.only_in_base), (2, 0));
+    assert_eq!(
+        (compared.comparisons[0].results.len(), compared.gaps.iter().any(|gap| gap.contains("lacks"))),
+        (2, false)
+    );
     assert!(compared.cautions[0].contains("down to 16 bytes"));
 }
 
@@ -152,5 +179,7 @@ fn a_small_ratio_keeps_two_digits() {
 
 #[test]
 fn one_launch_says_what_is_not_known() {
-    assert!(comparison(1, |_, _, _| 1.0).cautions()[0].text.contains("how much launches differ is not known"));
+    let once = comparison(1, |_, _, _| 1.0);
+    assert!(once.cautions()[0].text.contains("how much launches differ is not known"));
+    assert!(once.results.iter().all(|result| result.may_hide(10.0)));
 }

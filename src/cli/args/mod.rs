@@ -6,14 +6,15 @@ mod watch;
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser};
+use clap::{ArgAction, Args, Parser};
 
 pub use run::RunArgs;
 pub use watch::WatchArgs;
 
+use crate::analysis::Analysis;
 use crate::collective::Collective;
 use crate::import::Hints;
-use crate::model::{Expectation, Finding, MOST_RANKS, Severity};
+use crate::model::{Expectation, MOST_RANKS, Severity};
 use crate::report::{ComparisonFormat, Format};
 
 const NOT_FOR_TUNE: [&str; 14] = [
@@ -50,7 +51,7 @@ const HINTS: &str = "Hints for logs";
 pub const EXIT_CODES: &str = "\
 Exit codes:
   0      done, or quit with q
-  1      --expect was missed, --fail-on met a finding, or compare --fail-over a regression
+  1      a host failed, --expect was missed, --fail-on met a finding, or compare --fail-over did not pass
   2      bad arguments or input, a backend that cannot run, or a mismatched launcher
   3      a wrong result
   4      the job died, hung or lost results
@@ -162,11 +163,12 @@ pub struct CompareArgs {
     /// The base variant and the candidate [default: the first against each of the others]
     #[arg(long, value_name = "A,B", value_parser = two_names, conflicts_with = "backends")]
     pub variants: Option<(String, String)>,
-    /// Exit with 1 if the candidate is more than this much slower at any size
+    /// Exit with 1 if the candidate is more than this much slower at any size or, for watched jobs, in run time
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     pub fail_over: Option<f64>,
-    /// Also exit with 1 if the noise could hide a slowdown of that size
-    #[arg(long, requires = "fail_over")]
+    /// Also exit with 1 if such a slowdown cannot be ruled out: too much noise, too few launches, or missing cases
+    #[arg(long, value_name = "true|false", requires = "fail_over", action = ArgAction::Set, num_args = 0..=1)]
+    #[arg(require_equals = true, default_value = "true", default_missing_value = "true", hide_possible_values = true)]
     pub fail_inconclusive: bool,
     /// What to write
     #[arg(long, default_value = "text", ignore_case = true)]
@@ -212,12 +214,12 @@ pub enum FailOn {
 }
 
 impl FailOn {
-    pub fn is_met(self, findings: &[Finding]) -> bool {
+    pub fn is_met(self, analysis: &Analysis) -> bool {
         let least = match self {
             Self::Error => Severity::Error,
             Self::Warning => Severity::Warning,
         };
-        findings.iter().any(|finding| finding.severity >= least)
+        analysis.has_failed() || analysis.findings.iter().any(|finding| finding.severity >= least)
     }
 }
 
@@ -255,7 +257,7 @@ pub struct ReportArgs {
     /// Write to this file instead of stdout
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Exit with 1 if there is a finding of this severity or worse
+    /// Exit with 1 if a host fails, a rule of --expect is missed, or there is a finding of this severity or worse
     #[arg(long, value_name = "SEVERITY")]
     pub fail_on: Option<FailOn>,
     /// Exit with 1 unless this holds, such as 'link.bandwidth>=20GB/s'. These replace the rules that the run was given

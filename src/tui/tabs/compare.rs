@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Widget, Wrap};
 
 use super::{is_roomy, ranking};
-use crate::analysis::{Analysis, Comparison, SizeResult, Sweep, Verdict, differences, scaling};
+use crate::analysis::{Analysis, Comparison, JobComparison, SizeResult, Sweep, Verdict, differences, scaling};
 use crate::model::Severity;
 use crate::text::joined;
 use crate::tui::state::{Dashboard, Selection};
@@ -46,7 +46,16 @@ pub fn comparison(analysis: &Analysis, selection: &Selection, turn: usize) -> Op
     (tests > 0).then(|| Comparison::new(base, candidate, tests))
 }
 
+/// Two watched jobs are compared by run time, and not call by call.
+fn jobs(analysis: &Analysis) -> Option<JobComparison> {
+    let [first, .., last] = &analysis.sources[..] else { return None };
+    if last.is_baseline { JobComparison::of(last, first) } else { JobComparison::of(first, last) }
+}
+
 pub fn draw(dashboard: &Dashboard, analysis: &Analysis, area: Rect, buffer: &mut Buffer) {
+    if jobs(analysis).is_some() {
+        return draw_context(analysis, None, area, buffer);
+    }
     let selection = dashboard.selection(analysis);
     let comparison = selection.as_ref().and_then(|selection| comparison(analysis, selection, dashboard.rival));
     let ranking = selection.as_ref().and_then(|selection| ranking::of(analysis, selection));
@@ -147,7 +156,7 @@ fn draw_ratios(comparison: &Comparison, selection: &Selection, area: Rect, buffe
 }
 
 fn draw_context(analysis: &Analysis, comparison: Option<&Comparison>, area: Rect, buffer: &mut Buffer) {
-    let mut lines = Vec::new();
+    let mut lines = Vec::from_iter(jobs(analysis).map(|jobs| Line::styled(jobs.sentence, STRONG)));
     if let Some(comparison) = comparison {
         for sweep in [&comparison.base, &comparison.candidate] {
             let figures = [

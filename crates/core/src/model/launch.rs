@@ -74,6 +74,10 @@ pub struct CaseInLaunch<'a> {
     pub members: &'a [Rank],
 }
 
+impl ControlReading {
+    pub const COPY_BYTES: Bytes = Bytes(256 << 10);
+}
+
 impl Ending {
     /// For choosing the worst of several.
     pub fn badness(self) -> u8 {
@@ -96,6 +100,15 @@ impl Launch {
     /// Whether it is known where the ranks ran.
     pub fn has_job(&self) -> bool {
         !self.job.ranks.is_empty()
+    }
+
+    /// The median of its control readings.
+    pub fn typical_control(&self) -> Option<ControlReading> {
+        let readings = self.control.kept().iter();
+        Some(ControlReading {
+            handoff_ns: median(readings.clone().filter_map(|reading| reading.handoff_ns)),
+            copy_ns: median(readings.map(|reading| reading.copy_ns))?,
+        })
     }
 
     /// The matrices that the plan asked for.

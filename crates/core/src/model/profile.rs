@@ -7,10 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Activity, Case, CaseId, CaseInLaunch, Check, ControlReading, Ending, Expectation, Finding, HeldRound, KnownGood,
-    Launch, Plan, Skipped, Transport, Watched, without_secrets,
+    Activity, Case, CaseId, CaseInLaunch, Check, Ending, Expectation, Finding, HeldRound, KnownGood, Launch, Plan,
+    Skipped, Transport, Watched, without_secrets,
 };
-use crate::stats::median;
 use crate::text::printable;
 use crate::units::Nanos;
 
@@ -113,21 +112,6 @@ impl Profile {
         let mut seen = HashSet::new();
         let hosts = self.launches.iter().flat_map(|launch| &launch.job.hosts);
         hosts.map(|host| host.name.as_str()).filter(|name| seen.insert(*name)).collect()
-    }
-
-    /// Taken as a case's time is: the geometric mean of the launches' medians.
-    pub fn typical_control(&self, variant: Option<&str>) -> Option<ControlReading> {
-        let typical = |time: fn(&ControlReading) -> Option<Nanos>| {
-            let launches = self.launches.iter().filter(|launch| launch.variant.as_deref() == variant);
-            let medians = launches.filter_map(|launch| median(launch.control.kept().iter().filter_map(time)));
-            let logarithms: Vec<f64> = medians.map(|time| (time.0.max(1) as f64).ln()).collect();
-            (!logarithms.is_empty())
-                .then(|| Nanos((logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp().round() as u64))
-        };
-        Some(ControlReading {
-            handoff_ns: typical(|reading| reading.handoff_ns),
-            copy_ns: typical(|reading| Some(reading.copy_ns))?,
-        })
     }
 
     pub fn log_line(&mut self, line: &str) {

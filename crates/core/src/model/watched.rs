@@ -83,6 +83,11 @@ impl Watched {
         self.ranks.iter().enumerate().filter_map(|(rank, heard)| Some((rank, heard.as_ref()?)))
     }
 
+    /// From the ranks' start to the last one's end. `MPI_Init` holds each rank until all are there.
+    pub fn run_time(&self) -> Option<Nanos> {
+        self.heard().map(|(_, rank)| rank.span_ns).max()
+    }
+
     /// By their share of time outside calls. The first are those that the others wait for.
     pub fn busiest_first(&self) -> Vec<(usize, &WatchedRank)> {
         let mut ranks: Vec<_> = self.heard().collect();

@@ -26,6 +26,17 @@ impl Difference {
         Some(Self { mean: after.mean - before.mean, variance, freedom })
     }
 
+    /// Like `between`, where one side may have a single value. That is taken to vary as the other side's values do.
+    pub fn between_few(before: &[f64], after: &[f64]) -> Option<Self> {
+        let many = match (before.len(), after.len()) {
+            (1, 3..) => after,
+            (3.., 1) => before,
+            _ => return Self::between(before, after),
+        };
+        let own = Self::of_pairs(many)?;
+        Some(Self { mean: after.mean() - before.mean(), variance: own.variance * (1 + many.len()) as f64, ..own })
+    }
+
     /// From the differences within pairs.
     pub fn of_pairs(differences: &[f64]) -> Option<Self> {
         let count = differences.len() as f64;

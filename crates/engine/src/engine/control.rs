@@ -18,7 +18,7 @@ use crate::stats::median;
 use crate::units::{Nanos, Rank};
 use crate::world::World;
 
-const COPY_BYTES: usize = 256 << 10;
+const COPY_BYTES: usize = ControlReading::COPY_BYTES.0 as usize;
 const TRIPS_PER_SAMPLE: u64 = 16;
 const SAMPLES: usize = 7;
 /// Two ranks that share a core hand over only once a time slice.
