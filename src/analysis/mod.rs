@@ -43,7 +43,7 @@ pub use status::Status;
 pub use timeline::Timeline;
 pub use trend::{Trend, has_enough_runs, trends};
 pub use unit::Unit;
-pub use verdicts::{Fitness, HostVerdict};
+pub use verdicts::{Fitness, HostVerdict, Spared};
 
 use crate::model::{Backend, Case, CaseInLaunch, Finding, Launch, Memory, Profile, Split, Timing};
 use crate::units::Nanos;

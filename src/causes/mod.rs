@@ -204,6 +204,7 @@ impl Causes {
             ranks: group.ranks.iter().copied().collect(),
             // Every rank of a failed job may report that it failed.
             is_between_hosts: cause.role != Role::Cause || cause.is_of_job,
+            is_of_software: !cause.is_of_host,
             ..Finding::new(
                 kind,
                 if has_failed { Severity::Error } else { Severity::Warning },

@@ -17,6 +17,7 @@ pub enum Role {
 
 /// One kind of line.
 #[derive(Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Cause {
     /// A regular expression.
     pub pattern: &'static str,
@@ -28,12 +29,24 @@ pub struct Cause {
     pub is_of_launcher: bool,
     /// Whether it is the job's own doing, and so nothing against the host that printed it.
     pub is_of_job: bool,
+    /// Whether the host's hardware or system services are at fault, so that draining it helps.
+    pub is_of_host: bool,
     pub what: &'static str,
     pub advice: &'static str,
 }
 
 const fn cause(kind: Kind, pattern: &'static str, what: &'static str, advice: &'static str) -> Cause {
-    Cause { pattern, role: Role::Cause, kind, is_fatal: false, is_of_launcher: false, is_of_job: false, what, advice }
+    Cause {
+        pattern,
+        role: Role::Cause,
+        kind,
+        is_fatal: false,
+        is_of_launcher: false,
+        is_of_job: false,
+        is_of_host: false,
+        what,
+        advice,
+    }
 }
 
 const fn victim(pattern: &'static str, what: &'static str, advice: &'static str) -> Cause {
@@ -50,6 +63,10 @@ const fn fatal(cause: Cause) -> Cause {
 
 const fn of_job(cause: Cause) -> Cause {
     Cause { is_of_job: true, ..cause }
+}
+
+const fn of_host(cause: Cause) -> Cause {
+    Cause { is_of_host: true, ..cause }
 }
 
 const fn death(pattern: &'static str, what: &'static str, advice: &'static str) -> Cause {
@@ -78,12 +95,12 @@ pub const CAUSES: &[Cause] = &[
     cause(SharedGpu, r"Duplicate GPU detected|Multiple Ranks are using the same GPU",
         "two ranks have the same GPU",
         "Start at most one rank for each GPU, and have each choose its own by local rank. Check CUDA_VISIBLE_DEVICES."),
-    cause(LibraryError, r"nvls\.cc:[0-9]+ .*CCL WARN|Failed to bind NVLink SHARP",
+    of_host(cause(LibraryError, r"nvls\.cc:[0-9]+ .*CCL WARN|Failed to bind NVLink SHARP",
         "NVLink SHARP (NVLS) could not be set up",
-        "Check that the fabric manager runs and matches the driver; restart it after a GPU reset. To go on without NVLS, try NCCL_NVLS_ENABLE=0."),
-    cause(LibraryError, r"system not yet initialized|cudaErrorSystemNotReady",
+        "Check that the fabric manager runs and matches the driver; restart it after a GPU reset. To go on without NVLS, try NCCL_NVLS_ENABLE=0.")),
+    of_host(cause(LibraryError, r"system not yet initialized|cudaErrorSystemNotReady",
         "the NVSwitch fabric is not up",
-        "Start the fabric manager (nvidia-fabricmanager) on that host. Its version must equal the driver's."),
+        "Start the fabric manager (nvidia-fabricmanager) on that host. Its version must equal the driver's.")),
     cause(RankDied, r"CUDA driver is a stub library",
         "the stub libcuda was loaded in place of the driver's",
         "Take the toolkit's stubs folder out of LD_LIBRARY_PATH. It is only for linking."),
@@ -93,9 +110,9 @@ pub const CAUSES: &[Cause] = &[
     of_job(cause(RankDied, r"(?:Cuda|CUDA|HIP) (?:failure|error).*out of memory|(?:CUDA|HIP) out of memory|Failed to CUDA [cm]alloc",
         "a GPU ran out of memory",
         "Use smaller sizes or batches, and look for other processes on that GPU. NCCL needs some memory of its own for each communicator.")),
-    cause(RankDied, r"uncorrectable (?:ECC|NVLink) error|fallen off the bus|GPU is lost",
+    of_host(cause(RankDied, r"uncorrectable (?:ECC|NVLink) error|fallen off the bus|GPU is lost",
         "a GPU had a hardware error",
-        "Drain that host, and look for Xid errors in its dmesg."),
+        "Drain that host, and look for Xid errors in its dmesg.")),
     of_job(cause(LibraryError, r"peer access is not supported|(?:Cuda|CUDA) failure.*invalid device ordinal",
         "a rank cannot reach a GPU that it needs",
         "Let each rank see all of its host's GPUs (srun --gpus-per-node, or --gpu-bind=none), and start no more ranks than there are GPUs.")),
@@ -106,9 +123,9 @@ pub const CAUSES: &[Cause] = &[
     cause(LibraryError, r"no socket interface found|NET/Socket : [Nn]o (?:usable listening )?interface found|No IP interface found",
         "no usable network interface was found",
         "Set NCCL_SOCKET_IFNAME to an interface that is up on every host."),
-    cause(LibraryError, r"ibv_modify_qp failed|Attempted to connect incompatible devices",
+    of_host(cause(LibraryError, r"ibv_modify_qp failed|Attempted to connect incompatible devices",
         "an RDMA connection could not be set up",
-        "Check that both ports are up and on one fabric. Choose them with NCCL_IB_HCA, and for RoCE check NCCL_IB_GID_INDEX."),
+        "Check that both ports are up and on one fabric. Choose them with NCCL_IB_HCA, and for RoCE check NCCL_IB_GID_INDEX.")),
     cause(LibraryError, r"CCL WARN.*[Cc]onnect.*(?:<|to )(?:172\.17\.|127\.|169\.254\.|192\.168\.122\.|fe80:)",
         "a rank tried to connect through a local-only interface",
         "NCCL chose the wrong interface, such as docker0. Set NCCL_SOCKET_IFNAME to one that joins the hosts."),
@@ -118,16 +135,16 @@ pub const CAUSES: &[Cause] = &[
     victim(r"Got completion.*(?:status=(?:\w+\()?|error )12\b|[Tt]ransport retry count(?:er)? exceeded|RETRY EXCEEDED ERROR",
         "an RDMA port lost its peer: its retries ran out",
         "If the peer did not die first, the path failed. Check both ports with ibstat and ib_write_bw, and the switches' error counters. On a large fabric, raise NCCL_IB_TIMEOUT."),
-    cause(RankDied, r"Got completion.*(?:status=(?:\w+\()?|error )4\b",
+    of_host(cause(RankDied, r"Got completion.*(?:status=(?:\w+\()?|error )4\b",
         "the NIC was refused access to local memory",
-        "With GPUDirect RDMA this usually means that PCIe ACS or the IOMMU is on. Turn ACS off, and check nvidia-peermem."),
+        "With GPUDirect RDMA this usually means that PCIe ACS or the IOMMU is on. Turn ACS off, and check nvidia-peermem.")),
     cause(RankDied, r"Got completion.*(?:status=(?:\w+\()?|error )(?:1|9)\b",
         "an RDMA request had the wrong length",
         "Check that all ranks pass the same counts and run the same NCCL, and that the ports' MTUs agree."),
     victim(r"Got completion.*(?:status=(?:\w+\()?|error )(?:10|11|13)\b", "the peer's NIC refused an RDMA request", LOOK_AT_THE_PEER),
     victim(r"Got completion.*(?:status=(?:\w+\()?|error )5\b|Got CQE with error", "an RDMA request was flushed after an earlier error", LOOK_AT_THE_PEER),
-    cause(RankDied, r"Got completion (?:from peer|with error)|async fatal event", "an RDMA port reported an error", "Look the status up in ibv_poll_cq's manual, and check that port with ibstat and dmesg."),
-    warning(r"async event ?: port error", "an RDMA port went down", "Check its cable and switch port: a link that flaps stalls every job on it."),
+    of_host(cause(RankDied, r"Got completion (?:from peer|with error)|async fatal event", "an RDMA port reported an error", "Look the status up in ibv_poll_cq's manual, and check that port with ibstat and dmesg.")),
+    of_host(warning(r"async event ?: port error", "an RDMA port went down", "Check its cable and switch port: a link that flaps stalls every job on it.")),
     victim(r"CCL WARN.*Connection refused",
         "a peer refused the connection",
         "Either that peer had already died, or it is a firewall or the wrong interface: check NCCL_SOCKET_IFNAME."),
@@ -140,7 +157,7 @@ pub const CAUSES: &[Cause] = &[
     Cause { kind: Incomplete, ..death(r"DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT|time limit for job execution has been reached|APPLICATION TIMED OUT",
         "the job ran into its time limit", "Ask for more time. If the output stops long before the limit, the job hung: look at its last lines.") },
     Cause { kind: Incomplete, ..death(r"CANCELLED AT .*DUE TO (?:PREEMPTION|JOB REQUEUE)", "the scheduler took the nodes back", "Run it again.") },
-    death(r"DUE TO NODE FAILURE|Node failure on|lost communication with a remote daemon", "a host failed or dropped off the network", "Look at that host's console and dmesg."),
+    of_host(death(r"DUE TO NODE FAILURE|Node failure on|lost communication with a remote daemon", "a host failed or dropped off the network", "Look at that host's console and dmesg.")),
     of_job(death(r"oom[-_]kill(?: event|er|:)|Out [Oo]f Memory|TERM_MEMLIMIT|std::bad_alloc|Could Not Allocate Memory|Memory allocation failed", "a host ran out of memory", "Use smaller sizes or fewer ranks on each host, or ask the scheduler for more memory.")),
     death(r"Segmentation fault|Bus error|Illegal instruction|Floating point exception|[Ss]ignal:? (?:11|7|4|8)\b|(?:\(|ignal )SIG(?:SEGV|BUS)|exitcode ?: -(?:11|7|4|8)\b",
         "a rank crashed", "A crash inside MPI on GPU buffers means that it was built without GPU support. A bus error is often a full /dev/shm. Otherwise read the backtrace."),

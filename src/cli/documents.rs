@@ -64,6 +64,9 @@ pub fn report(arguments: &ReportArgs) -> Result<Exit> {
     if !format.has_findings() {
         say_troubles(&analysis);
     }
+    if format == report::Format::Drain {
+        report::spared_hosts(&analysis).iter().for_each(|reason| say(&format!("collscope: {reason}")));
+    }
     if matches!(format, report::Format::Drain | report::Format::Hosts) {
         let untested: Vec<&str> = analysis
             .verdicts

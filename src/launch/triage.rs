@@ -142,7 +142,11 @@ impl Triage {
     fn death(&self, profile: &Profile) -> Option<Finding> {
         match self.first_cause()? {
             Diagnostic::Died { rank, death } => {
-                Some(died(profile, &[*rank], &format!("{} {death}", profile.latest().job.locate(&[*rank])), None))
+                let finding =
+                    died(profile, &[*rank], &format!("{} {death}", profile.latest().job.locate(&[*rank])), None);
+                let crashes = [Signal::SEGV, Signal::ABORT, Signal::ILL, Signal::FPE]
+                    .map(|signal| Death::Signal(signal.as_raw()));
+                Some(Finding { is_of_software: crashes.contains(death), ..finding })
             }
             Diagnostic::Failed { rank, failure } => Some(died(
                 profile,

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::document::{Block, Table, cell, section};
-use crate::analysis::{Analysis, Fitness, HostVerdict};
+use crate::analysis::{Analysis, Fitness, HostVerdict, Spared};
 use crate::text::{abridged, counted, joined};
 
 /// A summary lists this many hosts that did not pass.
@@ -44,9 +44,23 @@ pub fn summary(analysis: &Analysis) -> Vec<Block> {
     section(&heading(analysis), [Block::List(groups.iter().take(MOST_IN_SUMMARY).map(line).chain(more).collect())])
 }
 
+/// Why the drain list leaves out hosts that fail.
+pub fn spared_hosts(analysis: &Analysis) -> Vec<String> {
+    let reasons = [
+        (Spared::SharedFault, "all hosts share the fault. Look for a wrong setting or limit, or at the switch"),
+        (Spared::Software, "the fault is one of software or settings, which draining would not mend"),
+    ];
+    let sentence = |(reason, words): (Spared, &str)| {
+        let hosts: Vec<&HostVerdict> = analysis.verdicts.iter().filter(|host| host.spared == Some(reason)).collect();
+        let names: Vec<&str> = hosts.iter().map(|host| host.name.as_str()).collect();
+        Some(format!("not draining {}, because {words}. {}", abridged(&names), hosts.first()?.reasons.first()?))
+    };
+    reasons.into_iter().filter_map(sentence).collect()
+}
+
 /// The failing hosts on one line, for `scontrol` and `--exclude`.
 pub fn write_drain_list(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
-    let failing = analysis.verdicts.iter().filter(|host| host.verdict == Fitness::Fail);
+    let failing = analysis.verdicts.iter().filter(|host| host.verdict == Fitness::Fail && host.spared.is_none());
     let names: Vec<&str> = failing.map(|host| host.node_name.as_deref().unwrap_or(&host.name)).collect();
     // A shell or Slurm would read anything else as more than one name. To scontrol, ALL is every node.
     let is_plain = |name: &&str| {

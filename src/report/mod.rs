@@ -26,6 +26,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 pub use document::{Block, Table, cell, section};
+pub use hosts::spared_hosts;
 pub use text::write as write_text;
 
 use crate::analysis::{Analysis, ComparisonSet, Gate};
@@ -46,7 +47,7 @@ pub enum Format {
     NcclTests,
     /// Each host's verdict, with its reasons
     Hosts,
-    /// The failing hosts, for scontrol and --exclude
+    /// The hosts with a fault of their own, for scontrol and --exclude
     Drain,
     /// Gauges for node_exporter's textfile collector
     Openmetrics,

@@ -1,14 +1,14 @@
 //! The user's own limits, from `--expect`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{merged, slow_hosts};
 use crate::analysis::{HostPairs, Series, Source, Status};
 use crate::model::{
-    Case, End, Ends, Expectation, Figure, Finding, Job, Kind, Launch, Link, LinkMatrix, Profile, Reading, Severity,
-    Workload,
+    Backend, Case, CaseKey, End, Ends, Expectation, Figure, Finding, Job, Kind, Launch, Library, Link, LinkMatrix,
+    Profile, Reading, Severity, Workload,
 };
-use crate::units::{Bandwidth, Bytes, Nanos};
+use crate::units::{Bandwidth, Bytes, Nanos, Rank};
 
 /// No sharing of ports or cores explains a miss by this factor.
 const BEYOND_DOUBT: f64 = 3.0;
@@ -81,11 +81,12 @@ fn figure<'a>(rule: &Expectation, series: &'a Series) -> Option<(f64, &'a Case)>
 
 /// Each variant, type and so on must meet it, on its best backend. `None` where nothing was measured.
 fn of_curves(rule: &Expectation, profile: &Profile, series: &[&Series]) -> Option<Vec<Finding>> {
+    // No job uses collscope's own ring, so its speed must not hide a slow library.
+    let has_library = profile.cases.iter().any(|case| case.key.backend.library() != Some(Library::Collscope));
+    let counts = |key: &CaseKey| key.workload == rule.workload && !(has_library && key.backend == Backend::Ring);
     let mut best: BTreeMap<_, (f64, &Case)> = BTreeMap::new();
-    for (value, case) in series
-        .iter()
-        .filter(|series| series.first().key.workload == rule.workload)
-        .filter_map(|series| figure(rule, series))
+    for (value, case) in
+        series.iter().filter(|series| counts(&series.first().key)).filter_map(|series| figure(rule, series))
     {
         let known = best.entry((case.run, &case.key.variant, case.key.conditions())).or_insert((value, case));
         if merit(rule, value) > merit(rule, known.0) {
@@ -116,7 +117,7 @@ fn of_links(rule: &Expectation, profile: &Profile) -> Option<Vec<Finding>> {
         let matrix = launch.latest_links().into_iter().max_by(|a, b| typical(a).total_cmp(&typical(b)))?;
         Some(in_matrix(rule, &launch.job, matrix))
     };
-    let launches: Vec<[Vec<Finding>; 2]> =
+    let launches: Vec<[Vec<Finding>; 3]> =
         profile.launches.iter().filter(|launch| launch.has_job()).filter_map(judge).collect();
     let all = |kind: usize, noun| {
         let mut seen = BTreeSet::new();
@@ -125,15 +126,15 @@ fn of_links(rule: &Expectation, profile: &Profile) -> Option<Vec<Finding>> {
             noun,
         )
     };
-    (!launches.is_empty()).then(|| all(0, "host").into_iter().chain(all(1, "link")).collect())
+    (!launches.is_empty()).then(|| all(0, "host").into_iter().chain(all(1, "link")).chain(all(2, "launch")).collect())
 }
 
 fn value(rule: &Expectation, matrix: &LinkMatrix, link: &Link) -> f64 {
     if rule.figure == Figure::Rate { matrix.bandwidth(link.time_ns).0 } else { link.latency_ns.0 as f64 }
 }
 
-/// The misses that one host is to blame for, and those that the evidence does not pin on one.
-fn in_matrix(rule: &Expectation, job: &Job, matrix: &LinkMatrix) -> [Vec<Finding>; 2] {
+/// The misses that one host is to blame for, those that the evidence does not pin on one, and what was not measured.
+fn in_matrix(rule: &Expectation, job: &Job, matrix: &LinkMatrix) -> [Vec<Finding>; 3] {
     let ends = Ends::of(job, matrix);
     let best = |readings: &mut dyn Iterator<Item = &Reading>| {
         readings
@@ -182,5 +183,33 @@ fn in_matrix(rule: &Expectation, job: &Job, matrix: &LinkMatrix) -> [Vec<Finding
             }
         }
     }
-    [of_hosts, unpinned]
+    [of_hosts, unpinned, Vec::from_iter(unmeasured_pairs(rule, job, matrix))]
+}
+
+/// The rule is about every link, so those that were left out may miss it.
+fn unmeasured_pairs(rule: &Expectation, job: &Job, matrix: &LinkMatrix) -> Option<Finding> {
+    let measured: HashSet<(Rank, Rank)> = matrix.links.iter().map(|link| (link.from, link.to)).collect();
+    let host = |rank: Rank| job.ranks.get(rank).map(|info| info.host);
+    let sets = if matrix.by_rail { matrix.rails(job) } else { vec![matrix.endpoints.clone()] };
+    let (mut wanted, mut missing, mut ranks) = (0, 0, BTreeSet::new());
+    for set in &sets {
+        for &from in set {
+            for &to in set.iter().filter(|&&to| if job.hosts.len() == 1 { to != from } else { host(to) != host(from) })
+            {
+                wanted += 1;
+                if !measured.contains(&(from, to)) {
+                    missing += 1;
+                    ranks.extend([from, to]);
+                }
+            }
+        }
+    }
+    let message = format!("{rule} is not shown to hold: {missing} of {wanted} links were not measured.");
+    let advice = if wanted > LinkMatrix::MOST_LINKS {
+        "That is more links than one run measures. Accept the hosts in smaller groups."
+    } else {
+        "Measure every pair: give run a longer --links-budget."
+    };
+    let finding = Finding::new(Kind::BelowExpected, Severity::Error, message, advice).on(job, &Vec::from_iter(ranks));
+    (missing > 0).then_some(Finding { is_between_hosts: true, ..finding })
 }

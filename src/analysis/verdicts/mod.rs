@@ -1,6 +1,7 @@
 //! A verdict for each host: pass, fail or untested, with its reasons.
 
 mod coverage;
+mod drain;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -13,6 +14,8 @@ use crate::model::{Direction, Ends, Finding, Kind, Launch, Severity};
 use crate::text::printable;
 use crate::units::Bandwidth;
 use coverage::Coverage;
+use drain::Faults;
+pub use drain::Spared;
 
 const MOST_REASONS: usize = 8;
 
@@ -39,6 +42,8 @@ pub struct HostVerdict {
     /// What Slurm calls it.
     #[serde(skip)]
     pub node_name: Option<String>,
+    #[serde(skip)]
+    pub spared: Option<Spared>,
 }
 
 /// What a finding means for the hosts that it names. `None` where it is about the job's settings, not about them.
@@ -84,7 +89,9 @@ pub fn of(sources: &[Source], diagnosis: &Diagnosis, pairs: Option<&HostPairs>) 
         }
     }
     let mut against: BTreeMap<&str, Vec<(Fitness, String)>> = BTreeMap::new();
-    shown().for_each(|(source, findings)| hold_against(&mut against, findings, &source.profile.host_names()));
+    let mut faults = Faults::default();
+    shown()
+        .for_each(|(source, findings)| hold_against(&mut against, &mut faults, findings, &source.profile.host_names()));
     if let Some(pairs) = pairs {
         let (launch, best) = (&pairs.launch, pairs.by_host());
         verdicts.add_launch(launch, coverage::of_pairs(pairs));
@@ -99,12 +106,13 @@ pub fn of(sources: &[Source], diagnosis: &Diagnosis, pairs: Option<&HostPairs>) 
     }
     let everyone: Vec<&str> =
         shown().flat_map(|(source, _)| source.profile.host_names()).collect::<BTreeSet<_>>().into_iter().collect();
-    hold_against(&mut against, &diagnosis.of_all, &everyone);
+    hold_against(&mut against, &mut faults, &diagnosis.of_all, &everyone);
     for (host, mut reasons) in against {
         reasons.sort_by_key(|(fitness, _)| *fitness);
         if let Some(&(worst, _)) = reasons.first() {
             let index = verdicts.index(host);
             verdicts.all[index].verdict = worst;
+            verdicts.all[index].spared = faults.spares(host, everyone.len()).filter(|_| worst == Fitness::Fail);
             verdicts.all[index].reasons = reasons
                 .into_iter()
                 .filter(|(fitness, _)| *fitness == worst)
@@ -120,11 +128,16 @@ pub fn of(sources: &[Source], diagnosis: &Diagnosis, pairs: Option<&HostPairs>) 
 /// A finding that names no host counts against all the hosts of its job.
 fn hold_against<'a>(
     against: &mut BTreeMap<&'a str, Vec<(Fitness, String)>>,
+    faults: &mut Faults<'a>,
     findings: &'a [Finding],
     hosts: &[&'a str],
 ) {
     let bearings: Vec<(&Finding, Fitness)> =
         findings.iter().filter_map(|finding| Some((finding, bearing(finding, hosts.len())?))).collect();
+    faults.add(
+        bearings.iter().filter(|(_, fitness)| *fitness == Fitness::Fail).map(|&(finding, _)| finding),
+        hosts.len(),
+    );
     let has_culprit = bearings.iter().any(|(_, fitness)| *fitness == Fitness::Fail);
     for (finding, fitness) in bearings {
         let is_explained = has_culprit && finding.is_between_hosts;
@@ -153,6 +166,7 @@ impl Verdicts {
                 sends_gb_s: None,
                 receives_gb_s: None,
                 node_name: None,
+                spared: None,
             });
             self.all.len() - 1
         })

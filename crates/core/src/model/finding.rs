@@ -22,6 +22,9 @@ pub struct Finding {
     /// Whether the fault lies with one of the hosts, or between them, and the evidence does not say which.
     #[serde(default)]
     pub is_between_hosts: bool,
+    /// Whether a library, a program or a setting is at fault, so that taking its hosts away would mend nothing.
+    #[serde(default)]
+    pub is_of_software: bool,
     /// Whether a log has several failures, and this is the first.
     #[serde(default)]
     pub is_first_failure: bool,
@@ -103,6 +106,7 @@ impl Finding {
             message: message.into(),
             advice: advice.into(),
             is_between_hosts: false,
+            is_of_software: false,
             is_first_failure: false,
             evidence_by_host: BTreeMap::new(),
         }
