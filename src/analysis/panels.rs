@@ -163,7 +163,7 @@ mod tests {
     use super::*;
     use crate::analysis::examples::{source, steady};
     use crate::collective::DataType;
-    use crate::model::{CaseKey, Launch, Timing};
+    use crate::model::{CaseKey, Timing};
 
     #[test]
     fn files_overlay_with_their_differences_in_the_labels() {

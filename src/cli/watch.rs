@@ -93,7 +93,7 @@ pub fn watch(arguments: &WatchArgs) -> Result<Exit> {
     let claim = claim_output(arguments.output.as_deref(), arguments.baseline.as_deref())?;
     let output = &claim.path;
     let baseline = arguments.baseline.as_deref().map(inputs::load_baseline).transpose()?;
-    let launcher = Launcher::for_program(arguments.launcher.as_deref(), arguments.np)?;
+    let launcher = Launcher::for_program(arguments.launcher.as_deref(), arguments.np, &arguments.program)?;
     // Under the user's own launcher the job's output cannot be held back, and would run over a dashboard.
     let has_dashboard =
         launched.is_none() && screen::wants_dashboard(&arguments.display) && std::fs::File::open("/dev/tty").is_ok();

@@ -1,14 +1,16 @@
 //! Which command starts the ranks.
 
-use std::io::IsTerminal;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::mpirun::{Layout, Mpirun, library_candidates, path_folders};
+use super::ancestors::stale_variables;
+use super::mpirun::{Layout, Mpirun, library_candidates, on_path};
+use super::program::LinkedMpi;
 use super::slurm;
 use crate::model::{Memory, Plan, harmless_words};
-use crate::probe::{Launched, System, allowed_cores};
+use crate::probe::{System, allowed_cores};
 use crate::text::joined;
 
 const MOST_DEFAULT_RANKS: usize = 8;
@@ -17,25 +19,6 @@ const MOST_DEFAULT_RANKS: usize = 8;
 #[derive(Clone)]
 pub struct Launcher {
     pub words: Vec<String>,
-}
-
-pub fn started_as_rank() -> Option<Launched> {
-    // `srun --pty bash` leaves a task's variables in a shell, and a command typed there is no task.
-    let parent = rustix::process::getppid().map_or(0, rustix::process::Pid::as_raw_pid);
-    let is_slurms_child =
-        std::fs::read_to_string(format!("/proc/{parent}/comm")).is_ok_and(|name| name.starts_with("slurmstepd"));
-    let was_typed =
-        std::io::stdin().is_terminal() && rustix::process::getpgrp() == rustix::process::getpid() && !is_slurms_child;
-    Launched::detect().filter(|launched| {
-        !(was_typed
-            && launched.rank == 0
-            && std::env::var_os("SLURM_STEP_ID").is_some()
-            && std::env::var_os("OMPI_COMM_WORLD_RANK").is_none())
-    })
-}
-
-fn on_path(name: &str) -> Option<PathBuf> {
-    path_folders().into_iter().map(|folder| folder.join(name)).find(|path| path.is_file())
 }
 
 /// Whether a bare run starts its ranks with srun. A container inside a job may have none.
@@ -71,6 +54,13 @@ pub fn harmless_command(words: &[String]) -> String {
     joined(harmless_words(words).into_iter().map(quoted), " ")
 }
 
+fn default_srun(ranks: Option<u32>, wants_gpus: bool) -> Vec<String> {
+    let stale = stale_variables();
+    slurm::default_srun(ranks, wants_gpus, |name| {
+        std::env::var(name).ok().filter(|_| !stale.iter().any(|one| one == name))
+    })
+}
+
 fn wants_gpus(plan: &Plan) -> bool {
     plan.backends.is_empty() || plan.backends.iter().any(|backend| backend.memory() == Memory::Gpu)
 }
@@ -95,7 +85,7 @@ impl Launcher {
             return split(command).map(Self::of);
         }
         if uses_srun() {
-            return Ok(Self::of(slurm::default_srun(ranks, wants_gpus(plan), |name| std::env::var(name).ok())));
+            return Ok(Self::of(default_srun(ranks, wants_gpus(plan))));
         }
         let mpirun =
             Mpirun::choose(mpi).context("cannot launch (load the MPI's module, or name a launcher with --launcher)")?;
@@ -106,17 +96,21 @@ impl Launcher {
     }
 
     /// The words before a user's own program. They leave its binding, input and output as the launcher would have them.
-    pub fn for_program(launcher: Option<&str>, ranks: Option<u32>) -> Result<Vec<String>> {
+    pub fn for_program(launcher: Option<&str>, ranks: Option<u32>, program: &[OsString]) -> Result<Vec<String>> {
         match (launcher, ranks) {
             (Some(command), _) => split(command),
             (None, None) => Ok(Vec::new()),
             (None, Some(ranks)) if uses_srun() => {
-                Ok(slurm::default_srun(Some(ranks), false, |name| std::env::var(name).ok()))
+                let flag = LinkedMpi::of(program).and_then(|mpi| mpi.srun_flag());
+                Ok(default_srun(Some(ranks), false).into_iter().chain(flag).collect())
             }
             (None, Some(ranks)) => {
-                let mpirun = Mpirun::all(None).next().context(
-                    "there is no mpirun on the PATH: load the MPI's module, or name a launcher with --launcher",
-                )?;
+                let mpirun = match LinkedMpi::of(program) {
+                    Some(mpi) => mpi.launcher()?,
+                    None => Mpirun::all(None).next().context(
+                        "there is no mpirun on the PATH: load the MPI's module, or name a launcher with --launcher",
+                    )?,
+                };
                 Ok(mpirun.plain_command(ranks as usize))
             }
         }

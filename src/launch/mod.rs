@@ -1,5 +1,6 @@
 //! The processes of a job, from the outside: starting them, listening to them and ending them.
 
+mod ancestors;
 mod checkpoint;
 mod collector;
 mod guard;
@@ -9,6 +10,7 @@ mod mpi_loader;
 mod mpi_search;
 mod mpirun;
 mod process;
+mod program;
 mod rank_program;
 mod running;
 mod session;
@@ -19,9 +21,10 @@ mod tracker;
 mod triage;
 mod variants;
 
+pub use ancestors::{lineage, stale_variables, started_as_rank};
 pub use checkpoint::keep_saving;
 pub use guard::guard;
-pub use launcher::{Launcher, harmless_command, named_mpi, started_as_rank, uses_srun};
+pub use launcher::{Launcher, harmless_command, named_mpi, uses_srun};
 pub use mpi_loader::wants_cray_gtl;
 pub use mpi_search::{Candidate, MpiFamily};
 pub use mpirun::{Mpirun, library_candidates};

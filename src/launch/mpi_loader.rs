@@ -2,18 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
-use procfs_core::FromRead;
-use procfs_core::process::Stat;
 
+use super::ancestors::launcher_above;
 use super::mpi_search::{Candidate, Clues, MpiFamily, is_cray};
 use crate::wire::RankConfig;
-
-const OPEN_MPI_LAUNCHERS: [&str; 6] = ["orted", "orterun", "prted", "prterun", "prte", "mpirun"];
-const HYDRA_LAUNCHERS: [&str; 2] = ["hydra_pmi_proxy", "pmi_proxy"];
 
 /// The library stays loaded for good, and its symbols serve all that is loaded after it.
 pub fn open(path: &Path) -> Result<&'static Library> {
@@ -22,14 +18,6 @@ pub fn open(path: &Path) -> Result<&'static Library> {
         Ok(library) => Ok(Box::leak(Box::new(library))),
         Err(error) => Err(anyhow!(std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))),
     }
-}
-
-/// The MPI launcher among this process's ancestors. Wrappers such as `taskset` or a shell may lie between.
-fn launcher_above() -> Option<PathBuf> {
-    let parent = |pid: &i32| Some(Stat::from_file(format!("/proc/{pid}/stat")).ok()?.ppid).filter(|&pid| pid > 1);
-    let ancestors = std::iter::successors(Some(std::process::id() as i32), parent);
-    let mut programs = ancestors.filter_map(|pid| std::fs::read_link(format!("/proc/{pid}/exe")).ok());
-    programs.find(|program| OPEN_MPI_LAUNCHERS.iter().chain(&HYDRA_LAUNCHERS).any(|name| program.ends_with(name)))
 }
 
 /// The libraries that this rank could use, the best first, and the family that its launcher asks for.

@@ -14,8 +14,14 @@ const LIBRARY_FOLDERS: [&str; 3] = ["lib", "lib64", "lib/release"];
 const HOMES: [&str; 6] = ["CRAY_MPICH_DIR", "I_MPI_ROOT", "HPCX_MPI_DIR", "MPI_HOME", "MPI_ROOT", "MPI_DIR"];
 /// The names that the loader may know. Debian calls MPICH's `libmpich`.
 const USUAL_NAMES: [&str; 3] = ["libmpi.so.40", "libmpi.so.12", "libmpich.so.12"];
+/// MVAPICH 4 has MPICH's interface under this name, and Spectrum MPI has Open MPI's.
+const MVAPICH_NAME: &str = "libmpi.so.0";
+const SPECTRUM_NAME: &str = "libmpi_ibm.so.3";
+/// A folder with one of these holds a whole launcher, and not only a script that starts another.
+const DAEMONS: [&str; 3] = ["hydra_pmi_proxy", "orted", "prted"];
 static CRAY_NAME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^libmpi_(cray|gnu|nvidia|intel|amd|aocc)(_\d+)?\.so\.12$").expect("valid"));
+static MPI_NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"/libmpi(ch|_[a-z]+)?\.so[.\d]*$").expect("valid"));
 
 /// MPIs that share a binary interface, so that one build of the rank program serves them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
@@ -54,10 +60,11 @@ pub struct Clues<'a> {
 impl MpiFamily {
     pub fn of_file(library: &Path) -> Option<Self> {
         let name = library.file_name()?.to_str()?;
-        if name.starts_with(USUAL_NAMES[0]) {
+        if name.starts_with(USUAL_NAMES[0]) || name.starts_with(SPECTRUM_NAME) {
             return Some(Self::OpenMpi);
         }
-        (name.contains(".so.12") && name.starts_with("libmpi")).then_some(Self::Mpich)
+        (name.starts_with(MVAPICH_NAME) || (name.contains(".so.12") && name.starts_with("libmpi")))
+            .then_some(Self::Mpich)
     }
 }
 
@@ -66,8 +73,12 @@ pub fn is_cray(library: &Path) -> bool {
 }
 
 fn in_folder(folder: &Path, reason: &str) -> Vec<Candidate> {
-    let mut files: Vec<PathBuf> =
-        USUAL_NAMES.iter().map(|name| folder.join(name)).filter(|path| path.exists()).collect();
+    let mut files: Vec<PathBuf> = USUAL_NAMES
+        .iter()
+        .chain(&[MVAPICH_NAME, SPECTRUM_NAME])
+        .map(|name| folder.join(name))
+        .filter(|path| path.exists())
+        .collect();
     if files.is_empty() && folder.to_string_lossy().contains("cray") {
         files.extend(
             folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| is_cray(path)),
@@ -85,10 +96,30 @@ fn under_prefix(prefix: &Path, reason: &str) -> Vec<Candidate> {
 }
 
 /// The system's own prefix says nothing, since it may hold several MPIs and the user's settings should win over it.
+pub fn own_prefix(file: &Path) -> Option<PathBuf> {
+    let file = file.canonicalize().ok()?;
+    let prefix = file.ancestors().nth(2)?;
+    let is_systems = ["/", "/usr", "/usr/lib"].map(Path::new).contains(&prefix);
+    (!is_systems).then(|| prefix.to_owned())
+}
+
 fn beside(program: &Path, reason: &str) -> Vec<Candidate> {
-    let program = program.canonicalize().unwrap_or_default();
-    let prefix = program.ancestors().nth(2).filter(|prefix| !["/", "/usr"].map(Path::new).contains(prefix));
-    prefix.map(|prefix| under_prefix(prefix, &format!("{reason} {}", program.display()))).unwrap_or_default()
+    let reason = format!("{reason} {}", program.canonicalize().unwrap_or_default().display());
+    own_prefix(program).map(|prefix| under_prefix(&prefix, &reason)).unwrap_or_default()
+}
+
+/// An MPI library of a name that is not known, under the launcher's prefix. Any other library would be the wrong one.
+pub fn unknown_library_of(launcher: &Path) -> Option<PathBuf> {
+    let prefix = own_prefix(launcher).filter(|prefix| under_prefix(prefix, "").is_empty())?;
+    let files =
+        LIBRARY_FOLDERS.iter().flat_map(|folder| prefix.join(folder).read_dir().into_iter().flatten().flatten());
+    files.map(|entry| entry.path()).filter(|path| MPI_NAME.is_match(&path.to_string_lossy())).min()
+}
+
+/// Whether the launcher is an installation of its own, which the system's MPI does not belong to.
+fn is_installed_apart(launcher: &Path) -> bool {
+    let prefix = own_prefix(launcher).filter(|prefix| !prefix.starts_with("/usr/lib"));
+    prefix.is_some_and(|prefix| DAEMONS.iter().any(|name| prefix.join("bin").join(name).exists()))
 }
 
 impl Clues<'_> {
@@ -103,6 +134,9 @@ impl Clues<'_> {
                 file.into_iter().chain(under_prefix(named, reason)).chain(in_folder(named, reason)).collect();
             found.sort_by_key(|candidate| Some(candidate.family) != self.family);
             return found;
+        }
+        if self.launchers.iter().any(|launcher| unknown_library_of(launcher).is_some()) {
+            return Vec::new();
         }
         let folders = |name: &str| {
             split_paths(&(self.variable)(name).unwrap_or_default())
@@ -126,7 +160,9 @@ impl Clues<'_> {
         };
         let mut system: Vec<Candidate> = USUAL_NAMES.into_iter().filter_map(system).collect();
         system.sort_by_key(|candidate| candidate.family != self.likelier);
-        found.extend(system);
+        if !self.launchers.iter().any(|launcher| is_installed_apart(launcher)) {
+            found.extend(system);
+        }
         found.retain(|candidate| self.family.is_none_or(|family| candidate.family == family));
         found
     }
@@ -136,7 +172,7 @@ impl Clues<'_> {
 mod tests {
     use super::*;
 
-    /// The first candidate. All paths are relative to a scratch folder with three MPIs.
+    /// The first candidate. All paths are relative to a scratch folder with several MPIs.
     fn choice(named: Option<&str>, launcher: &str, family: Option<MpiFamily>, settings: &[(&str, &str)]) -> String {
         let scratch = tempfile::tempdir().unwrap();
         let root = scratch.path().canonicalize().unwrap();
@@ -145,6 +181,12 @@ mod tests {
             "hpcx/lib/libmpi.so.40",
             "intel/bin/mpiexec",
             "intel/lib/release/libmpi.so.12",
+            "mvapich/bin/mpiexec",
+            "mvapich/lib/libmpi.so.0",
+            "odd/bin/mpiexec",
+            "odd/lib/libmpi.so.99",
+            "hydra/bin/mpiexec",
+            "hydra/bin/hydra_pmi_proxy",
             "cray/lib/libmpi_gnu_123.so.12",
             "cray/lib/libmpi_gtl_cuda.so.0",
         ] {
@@ -161,7 +203,7 @@ mod tests {
             likelier: MpiFamily::OpenMpi,
             variable: &variable,
         };
-        let path = clues.candidates().remove(0).path;
+        let path = clues.candidates().first().map_or("none".into(), |first| first.path.clone());
         path.strip_prefix(&root).unwrap_or(&path).display().to_string()
     }
 
@@ -174,6 +216,15 @@ mod tests {
         );
         assert_eq!(choice(None, "none", Some(MpiFamily::Mpich), &module), "libmpi.so.12");
         assert_eq!(choice(Some("hpcx"), "intel/bin/mpiexec", None, &[]), "hpcx/lib/libmpi.so.40");
+    }
+
+    #[test]
+    fn a_launcher_with_a_prefix_of_its_own_never_gets_the_systems_library() {
+        let of = |launcher| choice(None, launcher, Some(MpiFamily::Mpich), &[]);
+        assert_eq!(
+            ["mvapich/bin/mpiexec", "odd/bin/mpiexec", "hydra/bin/mpiexec"].map(of),
+            ["mvapich/lib/libmpi.so.0", "none", "none"]
+        );
     }
 
     #[test]

@@ -40,6 +40,10 @@ pub fn path_folders() -> Vec<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
 }
 
+pub fn on_path(name: &str) -> Option<PathBuf> {
+    path_folders().into_iter().map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
 impl Maker {
     fn of_version(version: &str) -> Self {
         let signs = [

@@ -7,6 +7,7 @@ use std::sync::mpsc::SyncSender;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
+use super::ancestors::stale_variables;
 use super::guard::Guard;
 use super::launcher::Launcher;
 use crate::model;
@@ -38,6 +39,9 @@ impl Process {
         if leads_group {
             // Its own process group keeps the terminal's Ctrl-C from it, so that the job ends in good order.
             command.args(&launcher.words[1..]).arg(&own_path).process_group(0);
+        }
+        for name in stale_variables() {
+            command.env_remove(name);
         }
         // A launcher reads some settings itself, such as those for binding.
         command.args(["supervisor", &wire::to_word(config)]).envs(config.environment.iter().cloned());

@@ -14,7 +14,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::mpi_loader;
-use super::mpi_search::MpiFamily;
+use super::mpi_search::{MpiFamily, unknown_library_of};
 use crate::engine::Diagnostics;
 use crate::model::Vendor;
 use crate::probe::Launched;
@@ -108,10 +108,14 @@ fn load_and_run(config: &RankConfig, word: &str) -> c_int {
         }
         family.map_or(Ok(()), MpiFamily::require_built)?;
         let wanted = family.map_or("MPI".into(), |family| family.to_string());
-        let missing = || {
-            format!(
+        let missing = || match config.launcher.as_deref().and_then(unknown_library_of) {
+            Some(library) => format!(
+                "the launcher's library, {}, has a binary interface that collscope does not know",
+                library.display()
+            ),
+            None => format!(
                 "no {wanted} library was found on its host. Load the MPI's module there, or name its prefix with --mpi"
-            )
+            ),
         };
         run(mpi_loader::load_first(&candidates)?.with_context(missing)?, word)
     };

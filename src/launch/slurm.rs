@@ -33,6 +33,15 @@ impl GpusPerTask {
     }
 }
 
+/// The sum of a list such as `72(x2),36`.
+fn sum_of_counts(list: &str) -> Option<u32> {
+    let entry = |entry: &str| {
+        let (count, times) = entry.trim_end_matches(')').split_once("(x").unwrap_or((entry, "1"));
+        count.parse::<u32>().ok()?.checked_mul(times.parse().ok()?)
+    };
+    list.split(',').map(entry).sum()
+}
+
 /// srun takes the allocation's own task count, unless that would leave GPUs without a rank.
 pub fn default_srun(ranks: Option<u32>, wants_gpus: bool, variable: impl Fn(&str) -> Option<String>) -> Vec<String> {
     let is_set = |name| variable(name).is_some();
@@ -49,7 +58,14 @@ pub fn default_srun(ranks: Option<u32>, wants_gpus: bool, variable: impl Fn(&str
     let one_per_gpu = gpus.filter(|&gpus| wants_gpus && tasks <= nodes && gpus > tasks);
 
     let mut words = vec!["srun".to_owned()];
-    if let Some(ranks) = ranks.or(one_per_gpu) {
+    let has_gpus = per_task.is_some() || SIGNS_OF_GPUS.into_iter().any(is_set);
+    // Without a count of tasks, the allocation has room for one on each of its CPUs.
+    let by_cpus = variable("SLURM_JOB_CPUS_PER_NODE").filter(|_| !has_gpus).and_then(|list| sum_of_counts(&list));
+    let room = count("SLURM_NTASKS").or(by_cpus.map(|cpus| cpus / count("SLURM_CPUS_PER_TASK").unwrap_or(1).max(1)));
+    if let Some(ranks) = ranks.filter(|&ranks| Some(ranks) <= room) {
+        // Slurm knows the allocation's layout, which need not be even.
+        words.push(format!("--ntasks={ranks}"));
+    } else if let Some(ranks) = ranks.or(one_per_gpu) {
         words.extend([format!("--ntasks={ranks}"), "--overcommit".into()]);
         // The allocation's own tasks per node would contradict that count. srun refuses the flag beside tasks per GPU.
         let is_uneven = ranks % nodes != 0 && !is_set("SLURM_NTASKS_PER_NODE");
@@ -61,7 +77,7 @@ pub fn default_srun(ranks: Option<u32>, wants_gpus: bool, variable: impl Fn(&str
             words.push(format!("--gpus-per-task={kind}1"));
         }
     }
-    if wants_gpus && (per_task.is_some() || SIGNS_OF_GPUS.into_iter().any(is_set)) {
+    if wants_gpus && has_gpus {
         // Ranks take their GPUs NUMA node by NUMA node, and Slurm would deal the tasks to the sockets in turn.
         words.extend((!is_set("SLURM_DISTRIBUTION")).then(|| "--distribution=block:block".into()));
         // Several options hide the other GPUs from each task, and NCCL then fails to reach them.
@@ -96,6 +112,14 @@ mod tests {
         }
         assert_eq!(flags(None, true, "GPUS_ON_NODE=8 NTASKS=4"), "--distribution=block:block --gpu-bind=none");
         assert_eq!(flags(Some(3), true, "JOB_NUM_NODES=2"), "--ntasks=3 --overcommit");
+    }
+
+    #[test]
+    fn ranks_that_fit_keep_the_allocations_layout() {
+        for allocation in ["NTASKS=4", "NTASKS=6", "JOB_CPUS_PER_NODE=3,1", "JOB_CPUS_PER_NODE=4(x2) CPUS_PER_TASK=2"] {
+            assert_eq!(flags(Some(4), true, &format!("JOB_NUM_NODES=2 {allocation}")), "--ntasks=4", "{allocation}");
+        }
+        assert!(flags(Some(6), true, "JOB_NUM_NODES=2 JOB_CPUS_PER_NODE=3,1").contains("--overcommit"));
     }
 
     #[test]

@@ -7,9 +7,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use procfs_core::FromRead;
-use procfs_core::process::Stat;
-
 const MOST_UNREAD: u64 = 4;
 
 /// All ranks of one job come to the same name without a word between them, and another job to another.
@@ -28,8 +25,7 @@ pub fn folder_beside(output: Option<&Path>) -> io::Result<PathBuf> {
 
 /// MPICH's launcher gives a job no name, but tells each of its proxies where to call it.
 fn hydra_control_port() -> Option<String> {
-    let parent = |pid: &i32| Some(Stat::from_file(format!("/proc/{pid}/stat")).ok()?.ppid).filter(|&pid| pid > 1);
-    std::iter::successors(Some(std::process::id() as i32), parent).find_map(|pid| {
+    crate::launch::lineage().find_map(|pid| {
         let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
         command.split('\0').skip_while(|&word| word != "--control-port").nth(1).map(String::from)
     })

@@ -119,6 +119,9 @@ fn start(config: &RecorderConfig) -> io::Result<Child> {
     if let Some((_, flags)) = config.launcher.split_first() {
         command.args(flags).arg(&own_path);
     }
+    for name in crate::launch::stale_variables().into_iter().filter(|_| !config.launcher.is_empty()) {
+        command.env_remove(name);
+    }
     command.arg("watcher").args(config.watcher.to_arguments());
     if !config.shares_process_group {
         command.process_group(0);
