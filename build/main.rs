@@ -5,6 +5,8 @@
 #[cfg(feature = "mpi")]
 mod headers;
 #[cfg(feature = "mpi")]
+mod open_mpi_guard;
+#[cfg(feature = "mpi")]
 mod rank_library;
 #[cfg(feature = "mpi")]
 mod second_cargo;
@@ -17,4 +19,6 @@ fn main() {
     rank_library::build_all();
     #[cfg(feature = "mpi")]
     watch_library::build();
+    #[cfg(feature = "mpi")]
+    open_mpi_guard::build();
 }

@@ -17,9 +17,13 @@ use crate::model::{Backend, Ending, Length, Library, Origin, Plan, Profile, Timi
 use crate::signals::Signals;
 use crate::tune::{self, DefaultFails, Folder, Request, Stopped};
 
-pub fn tune(TuneArgs { output_dir, run: arguments }: &TuneArgs) -> Result<Exit> {
+pub fn tune(TuneArgs { output_dir, assume_predefined, run: arguments }: &TuneArgs) -> Result<Exit> {
     let Setup { plan, job, ranks, config } = Setup::of(arguments, "all-reduce")?;
     refuse_what_cannot_be_tuned(arguments, &plan)?;
+    let broken_promise = job.as_ref().and_then(|job| job.watched.as_ref()?.first_not_predefined());
+    if let Some(call) = broken_promise.filter(|_| *assume_predefined) {
+        bail!("the job does not keep the promise of --assume-predefined: {call}");
+    }
     let launcher = Launcher::choose(arguments.launcher.as_deref(), ranks, &plan, config.mpi.as_deref())?;
     let (folder, signals) = (Folder::open(output_dir, arguments.like.as_deref())?, Signals::catch()?);
     let checkpoint = Arc::new(files::claim_profile(&folder.scratch.join("heat.json"), None)?);
@@ -31,6 +35,7 @@ pub fn tune(TuneArgs { output_dir, run: arguments }: &TuneArgs) -> Result<Exit> 
         launches: arguments.launches,
         budget: arguments.variants_budget,
         job,
+        assumes_predefined: *assume_predefined,
     };
     let ((tell, outcome), has_dashboard) = (channel(), screen::wants_dashboard(&arguments.display));
     let play = move |arena: &Arena| {

@@ -56,6 +56,15 @@ impl Collector<'_> {
         Ok(())
     }
 
+    pub fn next_job(&self) -> u32 {
+        self.launches_started.set(self.launches_started.get() + 1);
+        std::process::id().wrapping_mul(10_000).wrapping_add(self.launches_started.get())
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.has_quit.get() || self.signals.received().is_some()
+    }
+
     /// Starts a launch whose results go to `shared`.
     pub fn start<'a>(
         &'a self,
@@ -64,10 +73,9 @@ impl Collector<'_> {
         shared: &'a Shared,
         is_last: bool,
     ) -> Running<'a> {
-        self.launches_started.set(self.launches_started.get() + 1);
         // Where the user started the ranks, each made its own config, and all must agree.
         if !config.direct {
-            config.job = std::process::id().wrapping_mul(10_000).wrapping_add(self.launches_started.get());
+            config.job = self.next_job();
         }
         Running::start(launcher, &config, &self.sender, Tracker::new(shared, &self.signals, &config, is_last))
     }

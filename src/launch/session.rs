@@ -8,6 +8,7 @@ use std::time::Instant;
 use super::checkpoint;
 use super::collector::Collector;
 use super::launcher::Launcher;
+use super::legal_job::Fault;
 use super::mailbox::Mailbox;
 use super::process::Input;
 use super::shared::Shared;
@@ -43,7 +44,12 @@ impl Arena<'_> {
         self.0.shared.change(|profile| profile.ending = None);
         self.notify(title.into());
         let _ = contest.run(self.0);
-        (!self.0.has_quit.get() && self.0.signals.received().is_none()).then(|| self.0.shared.read(Profile::clone))
+        (!self.0.is_stopped()).then(|| self.0.shared.read(Profile::clone))
+    }
+
+    /// Runs a job that makes the config's legal calls. `None` once the user or a signal has ended the run.
+    pub fn check(&self, launcher: &Launcher, config: RankConfig) -> Option<Result<(), Fault>> {
+        self.0.check_legal_calls(launcher, config)
     }
 
     pub fn notify(&self, notice: String) {

@@ -72,7 +72,7 @@ impl Triage {
 
     pub fn take(&mut self, diagnostic: Diagnostic) {
         match diagnostic {
-            Diagnostic::Alive => self.hear_progress(),
+            Diagnostic::Alive | Diagnostic::Reached(_) => self.hear_progress(),
             Diagnostic::Suspended => self.is_suspended = true,
             Diagnostic::Resumed => {
                 self.is_suspended = false;

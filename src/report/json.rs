@@ -27,6 +27,7 @@ struct Report<'a> {
 #[derive(Serialize)]
 struct WatchedJob<'a> {
     run_time_ns: Option<Nanos>,
+    only_predefined: Option<bool>,
     #[serde(flatten)]
     watched: &'a Watched,
 }
@@ -43,11 +44,11 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             hosts: &analysis.verdicts,
             scaling: scaling(analysis),
             trends: trends(analysis),
-            watch: analysis
-                .subject()
-                .watched
-                .as_deref()
-                .map(|watched| WatchedJob { run_time_ns: watched.run_time(), watched }),
+            watch: analysis.subject().watched.as_deref().map(|watched| WatchedJob {
+                run_time_ns: watched.run_time(),
+                only_predefined: watched.only_predefined(),
+                watched,
+            }),
         },
     )?;
     writeln!(out)

@@ -6,7 +6,7 @@ use super::rule::Choice;
 use crate::units::{Bytes, Nanos};
 
 /// A choice must be this many times as fast as the default, and each switch between choices must gain as much.
-const WORTHWHILE: f64 = 1.1;
+pub const WORTHWHILE: f64 = 1.1;
 
 /// `None` is the library's default.
 pub type Way = Option<Choice>;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::rule::{Choice, Rule};
 use crate::collective::Collective;
-use crate::model::{Backend, JobCall, Memory, Plan, Profile, Skipped, Split, Workload};
+use crate::model::{Backend, JobCall, Launch, Memory, Plan, Profile, Skipped, Split, Workload};
 use crate::text::counted;
 use crate::units::{Bytes, GIB, MIB};
 
@@ -16,6 +16,8 @@ pub struct Curve {
     pub collective: Collective,
     pub backend: Backend,
     pub ranks: usize,
+    /// The hosts that one of its communicators spans.
+    pub hosts: usize,
     /// Each call that its rules would govern, without a size. The search uses the first, and the proof all.
     pub kinds: Vec<JobCall>,
     /// All that were asked for, and those that the search begins with. Both ascend.
@@ -91,7 +93,7 @@ impl Curve {
             let curve = workload
                 .collective()
                 .filter(|_| reason.is_none())
-                .map(|collective| Self::new(collective, backend, ranks, &calls, plan));
+                .map(|collective| Self::new(collective, backend, ranks, &calls, plan, survey.latest()));
             if let Some(curve) = curve.filter(|curve| !curve.sizes.is_empty()) {
                 curves.push(curve);
             } else {
@@ -102,14 +104,23 @@ impl Curve {
         curves
     }
 
-    fn new(collective: Collective, backend: Backend, ranks: usize, calls: &[JobCall], plan: &Plan) -> Self {
+    fn new(
+        collective: Collective,
+        backend: Backend,
+        ranks: usize,
+        calls: &[JobCall],
+        plan: &Plan,
+        launch: &Launch,
+    ) -> Self {
         // The kind with the largest calls leads, as most of the time is theirs.
         let (mut calls, mut kinds) = (calls.to_vec(), Vec::new());
         calls.sort_by_key(|call| std::cmp::Reverse(call.bytes));
         for kind in calls.iter().map(|call| JobCall { bytes: Bytes(0), ..*call }) {
             kinds.extend((!kinds.contains(&kind)).then_some(kind));
         }
-        let mut curve = Self { collective, backend, ranks, kinds, sizes: Vec::new(), searched: Vec::new() };
+        let example = launch.groups(Split { groups: kinds[0].groups, ranks }).next();
+        let hosts = example.map_or(1, |group| launch.job.host_names(&group.members).len());
+        let mut curve = Self { collective, backend, ranks, hosts, kinds, sizes: Vec::new(), searched: Vec::new() };
         curve.sizes = Vec::from_iter(calls.iter().filter_map(|call| curve.fit(call.bytes)).collect::<BTreeSet<_>>());
         let is_sweep = plan.sizes.list_bytes.is_empty() && plan.sizes.factor == 2 && curve.sizes.len() > 3;
         let step = curve.sizes.len().div_ceil(MOST_SEARCHED).max(if is_sweep { 2 } else { 1 });
@@ -142,7 +153,7 @@ impl Curve {
     }
 
     pub fn rule(&self, choice: Choice, first: Bytes, last: Bytes) -> Rule {
-        Rule { collective: self.collective, ranks: self.ranks, first, last, choice }
+        Rule { collective: self.collective, ranks: self.ranks, hosts: self.hosts, first, last, choice }
     }
 
     pub fn name(&self) -> String {

@@ -34,7 +34,12 @@ pub fn deploy(
     let purpose = |library: &str| {
         printable(&format!("Made for {library}, with {place}, on {}.", jiff::Timestamp::now().strftime("%Y-%m-%d")))
     };
-    let settings = prove::settings(all, &folder.path, &purpose);
+    let mut settings = prove::settings(all, &folder.path, &purpose);
+    if request.assumes_predefined && !settings.variables.is_empty() {
+        settings.cautions.push(
+            "Made with --assume-predefined. A program that gives collectives derived types or reductions of its own may get wrong results.",
+        );
+    }
     let names: std::collections::BTreeSet<&str> = all.iter().map(|tuned| tuned.library.name()).collect();
     let mut comments = vec![purpose(&joined(names, " and "))];
     comments.extend(job.software[0].variables.iter().map(|(name, value)| format!("Measured with {name}={value}")));
@@ -45,8 +50,8 @@ pub fn deploy(
     }
     let script = shlex::try_quote(&folder.path.join(SCRIPT).to_string_lossy()).unwrap_or_default().into_owned();
     let answer = if settings.variables.is_empty() {
-        comments.push("The defaults are already the best, so this changes nothing.".into());
-        format!("The defaults are already the best of what was tried. {script} changes nothing.")
+        comments.push("No safe algorithm beat the defaults, so this changes nothing.".into());
+        format!("The defaults are already the best of the safe algorithms. {script} changes nothing.")
     } else {
         format!("To use the rules: source {script}")
     };
@@ -58,11 +63,13 @@ pub fn deploy(
     blocks.extend(summary::list("Algorithms that were excluded", &notes.excluded));
     blocks.extend(summary::list("Rules that were removed", &notes.removed));
     blocks.extend(all.iter().flat_map(summary::gains));
+    blocks.extend(summary::forgone(all));
     blocks.extend(section(
         "Before you deploy",
         [Block::List(settings.cautions.iter().map(|&caution| caution.into()).collect())],
     ));
     blocks.extend(request.job.iter().map(|job| summary::saving(job, all)));
+    blocks.extend(request.job.iter().filter_map(|job| job.watched.as_deref()).map(summary::promise));
     blocks.push(Block::Paragraph(answer));
     let mut text = Vec::new();
     report::write_text(&blocks, &mut text)?;

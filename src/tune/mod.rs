@@ -9,6 +9,7 @@ mod libraries;
 mod prove;
 mod referee;
 mod rule;
+mod safety;
 mod search;
 mod summary;
 mod track;
@@ -30,20 +31,21 @@ use deploy::{Notes, deploy};
 use libraries::Tunable;
 use prove::Tuned;
 use rule::Rule;
-use search::Search;
+use safety::Safety;
+use search::{Found, Search};
 use track::{DEFAULT, Entrant, Track};
 
 /// Returns the summary, which is also in the folder.
 pub fn tune(arena: &Arena, request: &Request) -> Result<Vec<u8>> {
     let (track, mut notes) = (Track { arena, request }, Notes::default());
-    let survey = survey(&track)?;
+    let (survey, safety) = (survey(&track)?, Safety::new(&track));
     let mut by_library: BTreeMap<bool, Vec<Curve>> = BTreeMap::new();
     for curve in Curve::all_of(&request.plan, &survey, &mut notes.untuned) {
         by_library.entry(curve.backend.is_nccl()).or_default().push(curve);
     }
     let mut libraries = Vec::new();
     for curves in by_library.into_values() {
-        match libraries::open(curves[0].backend.library(), &survey.latest().job.software[0]) {
+        match libraries::open(curves[0].backend.library(), &survey.latest().job) {
             Ok(library) => libraries.push((library, curves)),
             Err(error) => {
                 notes.untuned.push(Skipped { what: curves[0].backend.to_string(), reason: format!("{error:#}") })
@@ -52,7 +54,7 @@ pub fn tune(arena: &Arena, request: &Request) -> Result<Vec<u8>> {
     }
     let (mut all, (libraries, curves)): (Vec<Tuned>, (Vec<_>, Vec<_>)) = (Vec::new(), libraries.into_iter().unzip());
     for (library, curves) in libraries.iter().zip(curves) {
-        all.extend(search(&track, library.as_ref(), curves, &mut notes)?);
+        all.extend(search(&track, &safety, library.as_ref(), curves, &mut notes)?);
     }
     if all.is_empty() {
         bail!(
@@ -60,7 +62,7 @@ pub fn tune(arena: &Arena, request: &Request) -> Result<Vec<u8>> {
             joined(notes.untuned.iter().map(|note| format!("\n  {}: {}", note.what, note.reason)), "")
         );
     }
-    let proof = prove::prove(&track, &mut all, &mut notes.removed)?;
+    let proof = prove::prove(&track, &safety, &survey.latest().job, &mut all, &mut notes.removed)?;
     deploy(request, &survey, proof.as_ref(), &all, &notes)
         .with_context(|| format!("cannot write to {}", request.folder.path.display()))
 }
@@ -87,6 +89,7 @@ fn survey(track: &Track) -> Result<Profile> {
 
 fn search<'a>(
     track: &Track,
+    safety: &Safety,
     library: &'a dyn Tunable,
     curves: Vec<Curve>,
     notes: &mut Notes,
@@ -96,14 +99,16 @@ fn search<'a>(
     let facts: Vec<(bool, bool)> =
         effect::are_pre_empted(track, library, &curves)?.into_iter().zip(curves.iter().map(has_twin)).collect();
     for (curve, (is_pre_empted, has_twin)) in curves.into_iter().zip(facts) {
-        let mut search = Search { track, library, curve: &curve, excluded: Vec::new() };
+        let mut search = Search { track, library, curve: &curve, excluded: Vec::new(), safety };
         let usual = if curve.backend.is_nccl() { search.usual_choices()? } else { Vec::new() };
-        let choices = if is_pre_empted {
+        let choices = if has_twin && !library.has_rules_by_ranks() {
+            Err("the library cannot tell communicators of different sizes apart: tune for one size".into())
+        } else if is_pre_empted {
             Err(format!("the rules are pre-empted by {}", library.rival()))
         } else {
             library.choices(&curve, &usual)
         };
-        let mut rules = match choices {
+        let Found { mut rules, forgone } = match choices {
             Ok(choices) => search.run(choices)?,
             Err(reason) => {
                 notes.untuned.push(Skipped { what: curve.name(), reason });
@@ -115,10 +120,10 @@ fn search<'a>(
         if !library.has_rules_by_size() {
             // Then one choice must do for everything. The largest sizes' winner has the most to gain.
             unproved = std::mem::take(&mut rules);
-            let best = unproved.iter().rfind(|rule| library.suits_all_calls(&rule.choice) && !has_twin);
+            let best = unproved.iter().rfind(|rule| library.suits_all_calls(&rule.choice));
             rules.extend(best.map(|rule| curve.rule(rule.choice.clone(), Bytes(0), Rule::ENDLESS)));
         }
-        all.push(Tuned { library, curve, rules, unproved, results: BTreeMap::new() });
+        all.push(Tuned { library, curve, rules, unproved, forgone, results: BTreeMap::new() });
     }
     Ok(all)
 }

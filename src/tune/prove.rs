@@ -8,13 +8,23 @@ use anyhow::{Result, bail};
 use super::curve::Curve;
 use super::libraries::{Settings, Tunable};
 use super::rule::Rule;
+use super::safety::Safety;
+use super::search::Forgone;
 use super::track::{DEFAULT, DefaultFails, Entrant, Track};
 use crate::analysis::{Analysis, ComparisonSet, Sides, SizeResult, Source, Verdict};
-use crate::model::{CaseKey, JobCall, Profile, Skipped, Workload};
+use crate::model::{CaseKey, Groups, Job, JobCall, Library, Profile, Skipped, Workload};
 use crate::units::Bytes;
 
 /// No size that a rule covers may take more than this many times the default's time.
 const TOLERATED: f64 = 1.05;
+
+/// Outside the rules both sides run the same code, and two jobs can differ by some percent even so.
+const CLEAR_LOSS: f64 = 1.25;
+
+/// Those that this job has the ranks for.
+fn other_rank_counts(ruled: usize, job_ranks: usize) -> BTreeSet<usize> {
+    [2, ruled - 1, job_ranks].into_iter().filter(|&ranks| ranks >= 2 && ranks != ruled).collect()
+}
 
 /// One curve, and what has been decided for it.
 pub struct Tuned<'a> {
@@ -23,14 +33,54 @@ pub struct Tuned<'a> {
     pub rules: Vec<Rule>,
     /// The race's rules by size, where the library cannot be given them now.
     pub unproved: Vec<Rule>,
+    pub forgone: Option<Forgone>,
     /// The proof's results, of all the curve's kinds of call.
     pub results: BTreeMap<Bytes, Vec<(CaseKey, SizeResult)>>,
 }
 
 impl Tuned<'_> {
     fn has(&self, key: &CaseKey) -> bool {
-        key.backend == self.curve.backend
-            && (key.workload, key.ranks) == (Workload::Collective(self.curve.collective), self.curve.ranks)
+        self.has_collective_of(key) && key.ranks == self.curve.ranks
+    }
+
+    fn has_collective_of(&self, key: &CaseKey) -> bool {
+        key.backend == self.curve.backend && key.workload == Workload::Collective(self.curve.collective)
+    }
+
+    /// What the rules should leave alone: a small size, those just beyond each rule, and other rank counts.
+    fn calls_outside(&self, job_ranks: usize) -> Vec<JobCall> {
+        let (curve, kind) = (&self.curve, self.curve.kinds[0]);
+        let ends = self.rules.iter().map(|rule| {
+            if rule.is_for_all_sizes() {
+                (curve.sizes[0], curve.sizes[curve.sizes.len() - 1])
+            } else {
+                (rule.first, rule.last)
+            }
+        });
+        let beyond = ends.clone().flat_map(|(first, last)| [first.0 / 2, last.0 + last.0 / 4]);
+        let sizes = beyond.chain([8 * curve.collective.blocks(curve.ranks)]).filter_map(|size| curve.fit(Bytes(size)));
+        let is_outside = |size: &Bytes| self.rules.iter().all(|rule| rule.is_for_all_sizes() || !rule.covers(*size));
+        let mut calls: Vec<JobCall> = sizes.filter(is_outside).map(|bytes| JobCall { bytes, ..kind }).collect();
+        for ranks in other_rank_counts(curve.ranks, job_ranks) {
+            // Libraries go by one rank's block.
+            let blocks = |ranks| curve.collective.blocks(ranks);
+            let scaled = |size: Bytes| Some(Bytes(curve.fit(size)?.0 / blocks(curve.ranks) * blocks(ranks)));
+            let sizes = ends.clone().flat_map(|(first, last)| [first, last]).filter_map(scaled);
+            calls.extend(sizes.map(|bytes| JobCall { groups: Groups::Scale, ranks: Some(ranks), bytes, ..kind }));
+        }
+        calls
+    }
+
+    /// Why the rules must go, if this result from outside them is worse with them.
+    fn harm(&self, key: &CaseKey, result: &SizeResult) -> Option<String> {
+        // Where the library applies a rule all the same, it must be shown harmless. Elsewhere only a clear loss counts.
+        let is_harmed = if key.ranks != self.curve.ranks && !self.library.has_rules_by_ranks() {
+            result.ratio > TOLERATED
+        } else {
+            result.verdict == Verdict::Slower && result.ratio > CLEAR_LOSS
+        };
+        let (size, ranks, ratio) = (result.bytes, key.ranks, result.ratio);
+        is_harmed.then(|| format!("outside the rules, {size} on {ranks} ranks took {ratio:.2} times as long"))
     }
 
     /// Each rule's ends, the sizes that were asked for, and one between any two that were searched.
@@ -86,7 +136,8 @@ pub fn settings(all: &[Tuned], folder: &Path, purpose: &dyn Fn(&str) -> String) 
         let rules: Vec<Rule> =
             curves.iter().flat_map(|tuned| tuned.rules.iter().chain(&tuned.unproved)).cloned().collect();
         if !rules.is_empty() {
-            let own = curves[0].library.settings(&rules, folder, &purpose(curves[0].library.name()));
+            let mut own = curves[0].library.settings(&rules, folder, &purpose(curves[0].library.name()));
+            curves[0].library.guard(&rules, folder, &mut own);
             settings.files.extend(own.files);
             settings.variables.extend(own.variables);
             settings.cautions.extend(own.cautions);
@@ -95,24 +146,59 @@ pub fn settings(all: &[Tuned], folder: &Path, purpose: &dyn Fn(&str) -> String) 
     settings
 }
 
+fn remove_rules(tuned: &mut Tuned, reason: &str, removed: &mut Vec<Skipped>) {
+    for rule in std::mem::take(&mut tuned.rules) {
+        removed.push(removal(tuned, &rule, reason));
+    }
+}
+
+fn removal(tuned: &Tuned, rule: &Rule, reason: &str) -> Skipped {
+    Skipped {
+        what: format!("{}, {} for {}", tuned.curve.name(), rule.choice, rule.sizes_text()),
+        reason: reason.into(),
+    }
+}
+
+/// Removes the rules of the curves that `is_suspect` picks, or all if none of those has any.
+fn remove_suspects(all: &mut [Tuned], is_suspect: impl Fn(&Tuned) -> bool, reason: &str, removed: &mut Vec<Skipped>) {
+    let has_suspect = all.iter().any(|tuned| is_suspect(tuned) && !tuned.rules.is_empty());
+    for tuned in all.iter_mut().filter(|tuned| !has_suspect || is_suspect(tuned)) {
+        remove_rules(tuned, reason, removed);
+    }
+}
+
 /// Returns the proof's profile, unless there was nothing to prove.
-pub fn prove(track: &Track, all: &mut [Tuned], removed: &mut Vec<Skipped>) -> Result<Option<Profile>> {
-    let mut remove = |tuned: &Tuned, rule: &Rule, reason: String| {
-        removed.push(Skipped {
-            what: format!("{}, {} for {}", tuned.curve.name(), rule.choice, rule.sizes_text()),
-            reason,
-        });
-    };
+pub fn prove(
+    track: &Track,
+    safety: &Safety,
+    job: &Job,
+    all: &mut [Tuned],
+    removed: &mut Vec<Skipped>,
+) -> Result<Option<Profile>> {
+    let job_ranks = job.ranks.len();
     while all.iter().any(|tuned| !tuned.rules.is_empty()) {
-        let calls = |tuned: &Tuned| -> Vec<JobCall> {
-            tuned
-                .sizes_to_prove()
-                .into_iter()
-                .flat_map(|bytes| tuned.curve.kinds.iter().map(move |&kind| JobCall { bytes, ..kind }))
-                .collect()
-        };
-        let plan = track.plan_of(all.iter().flat_map(calls).collect());
         let variables = track.request.folder.try_out(|folder| settings(all, folder, &|_| "To be proved.".into()))?;
+        let of_mpi = all.iter().filter(|tuned| tuned.curve.backend.library() == Library::Mpi);
+        let rules: Vec<Rule> = of_mpi.flat_map(|tuned| tuned.rules.clone()).collect();
+        let rank_counts: BTreeSet<usize> =
+            rules.iter().flat_map(|rule| other_rank_counts(rule.ranks, job_ranks)).collect();
+        track.arena.notify("making unusual calls with the rules".into());
+        if let Some(breakage) = safety.of_rules(&rules, &Vec::from_iter(rank_counts), &variables)? {
+            let is_suspect = |tuned: &Tuned| {
+                tuned.curve.backend.library() == Library::Mpi
+                    && breakage.call.is_none_or(|call| call.collective == tuned.curve.collective)
+            };
+            remove_suspects(all, is_suspect, &breakage.reason, removed);
+            continue;
+        }
+        let mut calls = BTreeSet::new();
+        for tuned in all.iter().filter(|tuned| !tuned.rules.is_empty()) {
+            for bytes in tuned.sizes_to_prove() {
+                calls.extend(tuned.curve.kinds.iter().map(|&kind| JobCall { bytes, ..kind }));
+            }
+            calls.extend(tuned.calls_outside(job_ranks));
+        }
+        let plan = track.plan_of(calls);
         let entrant = |(name, variables): (&str, _)| Entrant { name: name.into(), variables, plan: plan.clone() };
         let (profile, finishes) = track.match_of(
             "proving the rules in fresh launches",
@@ -123,32 +209,42 @@ pub fn prove(track: &Track, all: &mut [Tuned], removed: &mut Vec<Skipped>) -> Re
         }
         if let Some(reason) = &finishes[1].failure {
             let case = finishes[1].failed_case();
-            for tuned in all.iter_mut().filter(|tuned| case.is_none_or(|case| tuned.has(&case.key))) {
-                std::mem::take(&mut tuned.rules).iter().for_each(|rule| remove(tuned, rule, reason.clone()));
-            }
+            remove_suspects(all, |tuned| case.is_some_and(|case| tuned.has_collective_of(&case.key)), reason, removed);
             continue;
         }
-        let analysis = Analysis::of(vec![Source::saved(String::new(), profile.clone().into())]);
-        for comparison in ComparisonSet::of(&analysis, &Sides::Usual).map_err(anyhow::Error::msg)?.comparisons {
-            let key = &comparison.base.example().key;
-            if let Some(tuned) = all.iter_mut().find(|tuned| tuned.has(key)) {
-                let key = key.clone();
-                comparison
-                    .results
-                    .into_iter()
-                    .for_each(|result| tuned.results.entry(result.bytes).or_default().push((key.clone(), result)));
-            }
-        }
-        for tuned in all.iter_mut() {
-            for rule in std::mem::take(&mut tuned.rules) {
-                let left = tuned.held_up(&rule);
-                if left.is_empty() {
-                    remove(tuned, &rule, "its gain did not hold up in fresh launches".into());
-                }
-                tuned.rules.extend(left);
-            }
-        }
+        judge(&profile, all, removed)?;
         return Ok(Some(profile));
     }
     Ok(None)
+}
+
+/// Keeps what the proof's profile bears out.
+fn judge(proof: &Profile, all: &mut [Tuned], removed: &mut Vec<Skipped>) -> Result<()> {
+    let analysis = Analysis::of(vec![Source::saved(String::new(), proof.clone().into())]);
+    for comparison in ComparisonSet::of(&analysis, &Sides::Usual).map_err(anyhow::Error::msg)?.comparisons {
+        let key = comparison.base.example().key.clone();
+        for result in comparison.results {
+            let covers =
+                |tuned: &&mut Tuned| tuned.has(&key) && tuned.rules.iter().any(|rule| rule.covers(result.bytes));
+            if let Some(tuned) = all.iter_mut().find(covers) {
+                tuned.results.entry(result.bytes).or_default().push((key.clone(), result));
+                continue;
+            }
+            for tuned in all.iter_mut().filter(|tuned| tuned.has_collective_of(&key)) {
+                if let Some(reason) = tuned.harm(&key, &result) {
+                    remove_rules(tuned, &reason, removed);
+                }
+            }
+        }
+    }
+    for tuned in all {
+        for rule in std::mem::take(&mut tuned.rules) {
+            let left = tuned.held_up(&rule);
+            if left.is_empty() {
+                removed.push(removal(tuned, &rule, "its gain did not hold up in fresh launches"));
+            }
+            tuned.rules.extend(left);
+        }
+    }
+    Ok(())
 }

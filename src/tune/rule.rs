@@ -20,6 +20,8 @@ pub struct Choice {
 pub struct Rule {
     pub collective: Collective,
     pub ranks: usize,
+    /// How many hosts those ranks were on when it was measured.
+    pub hosts: usize,
     pub first: Bytes,
     pub last: Bytes,
     pub choice: Choice,

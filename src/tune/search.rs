@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 
-use super::choose::{Times, Way, best_path, ranges};
+use super::choose::{Times, WORTHWHILE, Way, best_path, ranges};
 use super::curve::Curve;
 use super::libraries::Tunable;
 use super::referee;
 use super::rule::{Choice, Rule};
+use super::safety::{Breakage, Safety};
 use super::track::{DEFAULT, DefaultFails, Entrant, Finish, Track};
 use crate::model::{Case, Check, Forced, JobCall, Plan, Profile, Skipped};
 use crate::units::Bytes;
@@ -28,6 +29,21 @@ pub struct Search<'a> {
     pub curve: &'a Curve,
     /// The choices that failed, or were not obeyed.
     pub excluded: Vec<Skipped>,
+    pub safety: &'a Safety<'a>,
+}
+
+/// What a search has found.
+#[derive(Default)]
+pub struct Found {
+    pub rules: Vec<Rule>,
+    pub forgone: Option<Forgone>,
+}
+
+/// The largest further gain that `--assume-predefined` would bring, going by the race.
+pub struct Forgone {
+    pub choice: Choice,
+    pub size: Bytes,
+    pub gain: f64,
 }
 
 impl Search<'_> {
@@ -40,7 +56,59 @@ impl Search<'_> {
         Ok(finishes[0].profile.cases.iter().filter_map(|case| case.algorithm.clone()).collect())
     }
 
-    pub fn run(&mut self, mut waiting: Vec<Choice>) -> Result<Vec<Rule>> {
+    /// Checking takes a launch for each choice, so the losers are checked only if a winner proves unsafe.
+    pub fn run(&mut self, mut choices: Vec<Choice>) -> Result<Found> {
+        let first_times = self.race_all(choices.clone())?;
+        let winners = ranges(&best_path(&first_times));
+        let mut checked = BTreeMap::new();
+        for (choice, ..) in &winners {
+            self.check(choice, &mut checked)?;
+        }
+        let mut times = first_times.clone();
+        if checked.values().any(Option::is_some) {
+            for choice in &choices {
+                self.check(choice, &mut checked)?;
+            }
+            choices.retain(|choice| !self.is_excluded(choice));
+            times = self.race_all(choices)?;
+        }
+        let path = best_path(&times);
+        let safe_time = |size: &Bytes| {
+            let chosen = path.iter().find(|(own, _)| own == size).map(|(_, way)| times[size][way]);
+            chosen.or_else(|| first_times[size].get(&None).copied())
+        };
+        let forgone = best_path(&first_times).into_iter().filter_map(|(size, way)| {
+            let gain = safe_time(&size)?.ratio_to(first_times[&size][&way]);
+            let choice = way.filter(|choice| checked[choice].as_ref().is_some_and(Breakage::needs_derived_types))?;
+            (gain >= WORTHWHILE).then_some(Forgone { choice, size, gain })
+        });
+        Ok(Found {
+            forgone: forgone.max_by(|a, b| a.gain.total_cmp(&b.gain)),
+            rules: ranges(&path)
+                .into_iter()
+                .map(|(choice, first, last)| self.curve.rule(choice, first, last))
+                .collect(),
+        })
+    }
+
+    fn check(&mut self, choice: &Choice, checked: &mut BTreeMap<Choice, Option<Breakage>>) -> Result<()> {
+        if checked.contains_key(choice) || self.is_excluded(choice) {
+            return Ok(());
+        }
+        self.track.arena.notify(format!("{}: making unusual calls", self.describe(choice)));
+        let breakage = self.safety.of_choice(self.library, self.curve, choice)?;
+        if let Some(found) = &breakage {
+            self.excluded.push(Skipped { what: self.describe(choice), reason: found.reason.clone() });
+        }
+        checked.insert(choice.clone(), breakage);
+        Ok(())
+    }
+
+    fn is_excluded(&self, choice: &Choice) -> bool {
+        self.excluded.iter().any(|out| out.what == self.describe(choice))
+    }
+
+    fn race_all(&mut self, mut waiting: Vec<Choice>) -> Result<Times> {
         let (all_sizes, count): (BTreeSet<Bytes>, _) = (self.curve.searched.iter().copied().collect(), waiting.len());
         let (mut field, mut times) = (Field::from([(None, all_sizes.clone())]), Times::new());
         // Those in segments go first. They tend to win at large sizes, and the others then drop out early.
@@ -65,14 +133,10 @@ impl Search<'_> {
         if !field.is_empty() {
             times.extend(self.race("finding where to switch", &field)?);
         }
-        let is_sound = |way: &Way| {
-            way.as_ref().is_none_or(|choice| self.excluded.iter().all(|out| out.what != self.describe(choice)))
-        };
-        times.values_mut().for_each(|field| field.retain(|way, _| is_sound(way)));
-        Ok(ranges(&best_path(&times))
-            .into_iter()
-            .map(|(choice, first, last)| self.curve.rule(choice, first, last))
-            .collect())
+        for field in times.values_mut() {
+            field.retain(|way, _| way.as_ref().is_none_or(|choice| !self.is_excluded(choice)));
+        }
+        Ok(times)
     }
 
     fn describe(&self, choice: &Choice) -> String {

@@ -1,7 +1,8 @@
 //! What tuning found, in words and tables.
 
 use super::prove::Tuned;
-use crate::model::{Profile, Skipped, Workload};
+use super::search::Forgone;
+use crate::model::{Profile, Skipped, Watched, Workload};
 use crate::report::{Block, Table, cell, section};
 use crate::text::{counted, percent};
 use crate::units::Nanos;
@@ -33,6 +34,27 @@ pub fn gains(tuned: &Tuned) -> Vec<Block> {
     let header = ["rule", "size", "default", "tuned", "gain", "95% interval", "verdict", "call"];
     let table = Table::block(&header[..header.len() - usize::from(!has_kinds)], 1, rows);
     section(&tuned.curve.name(), [Block::List(rules.collect())].into_iter().chain(table))
+}
+
+/// What the rules forgo for the sake of programs with derived types or reductions of their own.
+pub fn forgone(all: &[Tuned]) -> Vec<Block> {
+    let line = |tuned: &Tuned| {
+        let Forgone { choice, size, gain } = tuned.forgone.as_ref()?;
+        Some(format!("{}: up to {gain:.1} times as fast again, at {size} with {choice}", tuned.curve.name()))
+    };
+    section(
+        "What --assume-predefined would gain, going by the race",
+        [Block::List(all.iter().filter_map(line).collect())],
+    )
+}
+
+/// Whether the job of `--like` could make that promise.
+pub fn promise(job: &Watched) -> Block {
+    Block::Paragraph(match (job.only_predefined(), job.first_not_predefined()) {
+        (_, Some(call)) => format!("The job must not use --assume-predefined: {call}."),
+        (Some(true), _) => "In this run the job gave collectives only predefined types and reductions, so it can use --assume-predefined.".into(),
+        _ => "The job's profile does not show whether it can use --assume-predefined. Watch it again.".into(),
+    })
 }
 
 pub fn list(heading: &str, items: &[Skipped]) -> Vec<Block> {

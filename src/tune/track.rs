@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 
 use super::folder::Folder;
 use crate::analysis::is_clear;
-use crate::launch::{Arena, Contender, Contest, Launcher, Referee, VariantSpec};
+use crate::launch::{Arena, Contender, Contest, Fault, Launcher, Referee, VariantSpec};
 use crate::model::{Case, Check, Ending, JobCall, Length, Plan, Profile, Roots, Severity};
-use crate::wire::RankConfig;
+use crate::wire::{LegalCall, RankConfig};
 
 pub const DEFAULT: &str = "default";
 /// A heat takes its few rounds however long they last. This only sets how long a quick one goes on.
@@ -26,6 +26,8 @@ pub struct Request {
     pub budget: Duration,
     /// For `--like`.
     pub job: Option<Profile>,
+    /// The promise of `--assume-predefined`.
+    pub assumes_predefined: bool,
 }
 
 /// The user or a signal has ended the tuning.
@@ -92,6 +94,14 @@ impl Track<'_> {
     /// One launch of each.
     pub fn heat(&self, title: &str, entrants: Vec<Entrant>, referee: Option<Referee>) -> Result<Vec<Finish>> {
         Ok(self.run(title, entrants, Some(1), HEAT, referee)?.1)
+    }
+
+    /// One job that makes these calls with these variables.
+    pub fn check(&self, legal_calls: Vec<LegalCall>, environment: Vec<(String, String)>) -> Result<Result<(), Fault>> {
+        let launcher = self.request.launcher.clone().overlapping();
+        let config =
+            RankConfig { legal_calls, environment, launcher: launcher.mpirun(), ..self.request.config.clone() };
+        self.arena.check(&launcher, config).context(Stopped)
     }
 
     /// Fresh launches until the verdicts are clear. Also returns all results as one profile.

@@ -25,6 +25,10 @@ pub unsafe extern "C" fn collscope_rank_main(request: *const c_char) -> c_int {
     let request = unsafe { CStr::from_ptr(request) }.to_bytes();
     let mpi = LinkedMpi::default();
     let outcome = match wire::from_word(request) {
+        Some(RankRequest::Run(config)) if !config.legal_calls.is_empty() => {
+            crate::mpi::check_legal_calls(&config);
+            return 0;
+        }
         Some(RankRequest::Run(config)) => engine::run_rank(&mpi, &config),
         Some(RankRequest::DescribeMpi { ask_about_gpus, parameters, .. }) => {
             describe(&mpi, ask_about_gpus, parameters).map(Ok)

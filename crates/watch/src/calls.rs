@@ -93,6 +93,8 @@ pub struct RowKey {
     pub form: Form,
     pub dtype: u8,
     pub op: u8,
+    /// Whether its types and reduction are predefined, and it sends the type that it receives.
+    pub is_predefined: Option<bool>,
     /// One of the segment's groups.
     pub group: u16,
     /// One of the segment's call sites.
@@ -149,7 +151,7 @@ impl Size {
 impl RowKey {
     /// A key that says nothing but the function.
     pub fn bare(operation: Operation, form: Form) -> Self {
-        Self { operation, form, dtype: 0, op: 0, group: 0, site: 0, size: Size::Unknown }
+        Self { operation, form, dtype: 0, op: 0, is_predefined: None, group: 0, site: 0, size: Size::Unknown }
     }
 
     /// The first word is never 0.
@@ -161,7 +163,13 @@ impl RowKey {
             Size::UpTo(bytes) => (2, bytes),
             Size::Counter => (3, 0),
         };
-        let low = u32::from_le_bytes([self.operation as u8 + 1, self.form as u8 | kind << 4, self.dtype, self.op]);
+        let predefined = self.is_predefined.map_or(0, |is_predefined| 1 + u8::from(is_predefined));
+        let low = u32::from_le_bytes([
+            self.operation as u8 + 1,
+            self.form as u8 | predefined << 2 | kind << 4,
+            self.dtype,
+            self.op,
+        ]);
         [u64::from(low) | u64::from(self.group) << 32 | u64::from(self.site) << 48, bytes]
     }
 
@@ -171,9 +179,10 @@ impl RowKey {
         let sizes = [Size::Unknown, Size::Exact(bytes), Size::UpTo(bytes), Size::Counter];
         Some(Self {
             operation: OPERATIONS.get(usize::from(operation.checked_sub(1)?))?.0,
-            form: *forms.get(usize::from(form_and_kind & 15))?,
+            form: *forms.get(usize::from(form_and_kind & 3))?,
             dtype,
             op,
+            is_predefined: (form_and_kind >> 2 & 3).checked_sub(1).map(|bit| bit == 1),
             group: (word >> 32) as u16,
             site: (word >> 48) as u16,
             size: *sizes.get(usize::from(form_and_kind >> 4))?,

@@ -123,6 +123,10 @@ pub struct TuneArgs {
     /// Write the rules and env.sh here. All hosts must see this folder
     #[arg(long, value_name = "DIR")]
     pub output_dir: PathBuf,
+    /// Promise that your programs give collectives only predefined types and reductions, the same on all ranks. That
+    /// admits algorithms which give other programs wrong results
+    #[arg(long)]
+    pub assume_predefined: bool,
     #[command(flatten)]
     pub run: RunArgs,
 }

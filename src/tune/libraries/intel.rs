@@ -63,16 +63,24 @@ impl Tunable for Intel {
     fn settings(&self, rules: &[Rule], _: &Path, _: &str) -> Settings {
         let mut settings = Settings::default();
         for (collective, lots) in by_communicator(rules) {
-            let clause = |rule: &Rule| {
+            // The last clause holds for all that the others leave, so every gap is given to the default, 0.
+            let (mut clauses, mut next) = (Vec::new(), 0);
+            for rule in lots.iter().flatten() {
                 let (first, last) = rule.block_sizes();
-                format!("{}:{first}-{last}@{ranks}-{ranks}", rule.choice.code, ranks = rule.ranks)
-            };
-            settings
-                .set(&variable(collective).expect("it had choices"), joined(lots.iter().flatten().map(clause), ";"));
+                clauses.extend((first > next).then(|| format!("0:{next}-{}", first - 1)));
+                clauses.push(format!("{}:{first}-{last}", rule.choice.code));
+                next = last + 1;
+            }
+            settings.set(&variable(collective).expect("it had choices"), joined(clauses, ";") + ";0");
         }
         settings.cautions.push(
             "Intel MPI does not say which preset it ran. The measured gain is the evidence that a rule took effect.",
         );
         settings
+    }
+
+    /// Its `@` for rank counts makes the clause hold for every size and rank count.
+    fn has_rules_by_ranks(&self) -> bool {
+        false
     }
 }

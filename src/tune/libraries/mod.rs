@@ -12,14 +12,23 @@ use anyhow::{Context, Result, bail};
 
 pub use tunable::{Settings, Tunable};
 
-use crate::model::{Library, Software};
+use crate::model::{Job, Library};
 
 /// Of every file that some library may get.
-pub const FILE_NAMES: [&str; 5] =
-    ["open-mpi.rules", "mpich.json", "mpich-ch4.json", "nccl-tuner.conf", "open-mpi-forward.conf"];
+pub const FILE_NAMES: [&str; 8] = [
+    "open-mpi.rules",
+    "open-mpi.conf",
+    open_mpi::COMPONENT,
+    open_mpi::AGENT,
+    "mpich.json",
+    "mpich-ch4.json",
+    "nccl-tuner.conf",
+    "open-mpi-forward.conf",
+];
 
 /// The library that the ranks have loaded.
-pub fn open(library: Library, software: &Software) -> Result<Box<dyn Tunable>> {
+pub fn open(library: Library, job: &Job) -> Result<Box<dyn Tunable>> {
+    let software = &job.software[0];
     let tunable: Box<dyn Tunable> = if library == Library::Nccl {
         Box::new(nccl::Nccl::open(software)?)
     } else {
@@ -32,7 +41,7 @@ pub fn open(library: Library, software: &Software) -> Result<Box<dyn Tunable>> {
             bail!("this host does not have the ranks' MPI, {}. Run tune on one that does", path.display());
         }
         match name {
-            _ if name.starts_with("Open MPI") => Box::new(open_mpi::OpenMpi::open(name, path)?),
+            _ if name.starts_with("Open MPI") => Box::new(open_mpi::OpenMpi::open(name, path, job)?),
             _ if name.starts_with("Intel") => Box::new(intel::Intel::open(name, path)?),
             _ => Box::new(mpich::Mpich::open(name, path)?),
         }

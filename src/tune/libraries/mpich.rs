@@ -112,7 +112,13 @@ fn patched(tree: &Value, rules: &[Rule], leaf: Leaf) -> String {
         let usual = std::mem::replace(node, json!({}));
         for lot in lots {
             node[format!("comm_size<{}", lot[0].ranks)] = usual.clone();
-            node[format!("comm_size<={}", lot[0].ranks)] = branch(&lot, &usual, leaf);
+            // A rule that was measured across hosts can be slow within one, and the reverse.
+            let mut sides = [branch(&lot, &usual, leaf), usual.clone()];
+            if lot[0].hosts > 1 {
+                sides.reverse();
+            }
+            node[format!("comm_size<={}", lot[0].ranks)] =
+                json!({"comm_size=node_comm_size": sides[0], "comm_size=any": sides[1]});
         }
         node["comm_size=any"] = usual;
     }

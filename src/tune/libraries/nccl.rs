@@ -138,6 +138,10 @@ impl Tunable for Nccl {
         self.has_plugin
     }
 
+    fn has_rules_by_ranks(&self) -> bool {
+        self.has_plugin
+    }
+
     /// The others refuse some types, reductions or communicators.
     fn suits_all_calls(&self, choice: &Choice) -> bool {
         ["ring", "tree"].contains(&parts(choice).0)

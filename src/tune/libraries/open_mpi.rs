@@ -1,13 +1,13 @@
 //! Open MPI 4 and 5: the dynamic rules of its `tuned` component.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 
 use super::{Settings, Tunable};
 use crate::collective::Collective::{self, AllGather, AllReduce, AllToAll, Barrier, Broadcast, Reduce, ReduceScatter};
-use crate::model::Backend;
+use crate::model::{Backend, Job};
 use crate::text::joined;
 use crate::tune::curve::Curve;
 use crate::tune::rule::{Choice, Rule, by_communicator};
@@ -36,11 +36,21 @@ const SEGMENTED: [&str; 10] = [
     "in-order_binary",
     "linear_sync",
 ];
-const NOT_COMMUTATIVE: &str = "Open MPI applies a rule to every reduction. Some algorithms change the order of the ranks, so do not \
-    use these rules with a user-defined reduction that is not commutative.";
+/// Open MPI takes a component's name from its file's. `build/open_mpi_guard.c` says what it is for.
+pub const COMPONENT: &str = "mca_hook_collscope_rules.so";
+pub const AGENT: &str = "open-mpi-guard.sh";
+const COMPONENT_PATH: &str = "OMPI_MCA_mca_base_component_path";
+/// Only a build that can load components has this parameter.
+const LOADS_COMPONENTS: &str = "dl_dlopen_filename_suffixes";
 
-/// Its name, and its parameters as the ranks have them.
-pub struct OpenMpi(String, BTreeMap<String, Parameter>);
+/// One build, as the ranks have it.
+pub struct OpenMpi {
+    name: String,
+    parameters: BTreeMap<String, Parameter>,
+    component_path: String,
+    /// The tuned job's ranks and hosts.
+    layout: (usize, usize),
+}
 
 fn entry(collective: Collective) -> (&'static str, u32) {
     COLLECTIVES
@@ -51,15 +61,20 @@ fn entry(collective: Collective) -> (&'static str, u32) {
 }
 
 impl OpenMpi {
-    pub fn open(name: &str, library: &Path) -> Result<Self> {
+    pub fn open(name: &str, library: &Path, job: &Job) -> Result<Self> {
         let algorithms = COLLECTIVES.iter().map(|(_, name, _)| format!("coll_tuned_{name}_algorithm"));
         let priorities = RIVALS.iter().chain(&["tuned"]).map(|name| format!("coll_{name}_priority"));
-        let parameters = crate::launch::parameters(library, algorithms.chain(priorities).collect())?;
+        let parameters = crate::launch::parameters(
+            library,
+            algorithms.chain(priorities).chain([LOADS_COMPONENTS.into()]).collect(),
+        )?;
         ensure!(
             parameters.contains_key("coll_tuned_priority"),
             "{name} has its tuned component turned off, and only that takes rules"
         );
-        Ok(Self(name.into(), parameters))
+        let component_path =
+            job.software[0].variables.get(COMPONENT_PATH).map_or("SYS_DEFAULT:USER_DEFAULT", String::as_str).into();
+        Ok(Self { name: name.into(), parameters, component_path, layout: (job.ranks.len(), job.hosts.len()) })
     }
 }
 
@@ -77,7 +92,7 @@ fn lines(rules: &[Rule]) -> Vec<String> {
 
 impl Tunable for OpenMpi {
     fn name(&self) -> &str {
-        &self.0
+        &self.name
     }
 
     fn chooses_by(&self, variable: &str) -> bool {
@@ -87,7 +102,7 @@ impl Tunable for OpenMpi {
 
     fn choices(&self, curve: &Curve, _: &[String]) -> Result<Vec<Choice>, String> {
         let listed = self
-            .1
+            .parameters
             .get(&format!("coll_tuned_{}_algorithm", entry(curve.collective).0))
             .ok_or("this version has no choice of algorithm for it")?;
         let mut choices = Vec::new();
@@ -133,8 +148,31 @@ impl Tunable for OpenMpi {
             "open-mpi.rules",
             joined(text, "\n") + "\n",
         );
-        settings.cautions.extend(rules.iter().any(|rule| rule.collective.rules().reduces).then_some(NOT_COMMUTATIVE));
         settings
+    }
+
+    fn guard(&self, rules: &[Rule], folder: &Path, settings: &mut Settings) {
+        let mut layouts = BTreeSet::new();
+        for (ranks, hosts) in rules.iter().map(|rule| (rule.ranks, rule.hosts)).chain([self.layout]) {
+            layouts.insert(format!("{ranks}/{hosts}"));
+            layouts.extend((hosts > 1).then(|| format!("{ranks}/several")));
+        }
+        settings.set("OMPI_MCA_hook_collscope_layouts", format!(",{},", joined(layouts, ",")));
+        if self.parameters.contains_key(LOADS_COMPONENTS) {
+            settings.set("OMPI_MCA_hook", "collscope_rules");
+            // It stops at the first folder that is missing, as the user's own usually is.
+            settings.set(COMPONENT_PATH, format!("{}:{}", folder.display(), self.component_path));
+            settings.files.push((COMPONENT, include_bytes!(concat!(env!("OUT_DIR"), "/open-mpi-guard.so")).into()));
+        } else {
+            let agent = format!("sh {}", folder.join(AGENT).display());
+            let is_version_4 = self.name.contains("v4.");
+            settings
+                .set(if is_version_4 { "OMPI_MCA_orte_fork_agent" } else { "PRTE_MCA_odls_base_exec_agent" }, agent);
+            settings.files.push((AGENT, include_bytes!("open_mpi_guard.sh").into()));
+            // Under srun there is no agent. A rank that misses this file at least says so.
+            settings.set("OMPI_MCA_mca_base_param_file_prefix", folder.join("open-mpi.conf").to_string_lossy());
+            settings.files.push(("open-mpi.conf", b"# A rank that cannot read this says so.\n".into()));
+        }
     }
 
     fn parameters(&self, curve: &Curve, choice: &Choice) -> Option<Vec<(String, i32)>> {
@@ -157,7 +195,8 @@ impl Tunable for OpenMpi {
     }
 
     fn rival(&self) -> String {
-        let priority = |name: &str| self.1.get(&format!("coll_{name}_priority")).and_then(|parameter| parameter.value);
+        let priority =
+            |name: &str| self.parameters.get(&format!("coll_{name}_priority")).and_then(|parameter| parameter.value);
         let above: Vec<&str> = RIVALS.into_iter().filter(|name| priority(name) > priority("tuned")).collect();
         let who = if above.is_empty() {
             "another component".into()

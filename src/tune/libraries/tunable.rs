@@ -61,7 +61,15 @@ pub trait Tunable {
         true
     }
 
-    /// Where it cannot: whether any call can run with this choice.
+    /// Whether a rule can be for communicators of only one size.
+    fn has_rules_by_ranks(&self) -> bool {
+        true
+    }
+
+    /// What the final rules need besides, so that no job runs with them on some hosts only.
+    fn guard(&self, _rules: &[Rule], _folder: &Path, _settings: &mut Settings) {}
+
+    /// Without rules by size: whether any call can run with this choice.
     fn suits_all_calls(&self, _: &Choice) -> bool {
         false
     }
@@ -73,8 +81,8 @@ impl Settings {
     }
 
     /// Adds a file, and the variable that names it.
-    pub fn add_file(&mut self, variable: &str, folder: &Path, name: &'static str, text: String) {
+    pub fn add_file(&mut self, variable: &str, folder: &Path, name: &'static str, contents: impl Into<Vec<u8>>) {
         self.set(variable, folder.join(name).to_string_lossy());
-        self.files.push((name, text.into()));
+        self.files.push((name, contents.into()));
     }
 }

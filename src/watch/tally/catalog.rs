@@ -28,6 +28,8 @@ pub struct Group {
 pub struct Transfers {
     pub calls: u64,
     pub time: u64,
+    /// Whether another rank gave one of the calls another type.
+    pub has_mixed_types: bool,
 }
 
 /// Each list has an index beside it.

@@ -74,7 +74,11 @@ impl Matcher {
             (version.signature, version.example.seen.checksum) == (signature, call.seen.checksum)
         };
         match meeting.versions.iter_mut().find(is_alike) {
-            Some(version) => version.ranks.push(rank as u32),
+            Some(version) => {
+                version.ranks.push(rank as u32);
+                let differs = catalog.kinds[version.example.kind].0.key.dtype != kind.key.dtype;
+                catalog.kinds[call.kind].1.has_mixed_types |= differs;
+            }
             None => meeting.versions.push(Version { signature, example: call, ranks: vec![rank as u32] }),
         }
         if let Some(took) = took {

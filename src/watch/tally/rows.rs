@@ -37,6 +37,7 @@ struct Sums {
     /// The mean time of the rank that has the least.
     quickest: Option<f64>,
     waiting: Option<f64>,
+    has_mixed_types: bool,
 }
 
 fn workload(operation: Operation) -> Option<&'static str> {
@@ -71,6 +72,7 @@ pub fn cases(scene: &Scene) -> Vec<Case> {
     let plainer = |mut label: Label| {
         let key = &mut label.key;
         key.form = if key.form == Form::Persistent { Form::Nonblocking } else { key.form };
+        key.is_predefined = None;
         key.operation = match key.operation {
             Operation::ReduceScatterBlock => Operation::ReduceScatter,
             Operation::Gatherv => Operation::Gather,
@@ -136,6 +138,7 @@ fn summed<'a>(scene: &'a Scene, simplify: impl Fn(Label<'a>) -> Label<'a>) -> Ve
     }
     for (((kind, transfers), sums), &row) in kinds.iter().zip(&of_kinds).zip(&row_of) {
         let row = &mut rows[row].1;
+        row.has_mixed_types |= transfers.has_mixed_types;
         row.waiting = row.waiting.into_iter().chain(waiting(kind, *transfers, sums)).reduce(|sum, more| sum + more);
     }
     let heard = scene.heard().count().max(1) as f64;
@@ -191,6 +194,7 @@ fn row(Label { key, communicator, site }: &Label, sums: &Sums, heard: f64) -> Ca
         ranks: communicator.as_ref().map(|&(_, ranks, _)| ranks),
         dtype: TYPES.get(usize::from(key.dtype).wrapping_sub(1)).and_then(|known| known.0.parse().ok()),
         op: REDUCTIONS.get(usize::from(key.op).wrapping_sub(1)).and_then(|name| name.parse().ok()),
+        predefined: key.is_predefined.map(|is_predefined| is_predefined && !sums.has_mixed_types),
         bytes: bytes.map(Bytes),
         bin_bytes: bin.map(Bytes),
         site: site.map(String::from),

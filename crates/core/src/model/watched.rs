@@ -40,6 +40,10 @@ pub struct CallRow {
     pub ranks: Option<usize>,
     pub dtype: Option<DataType>,
     pub op: Option<Op>,
+    /// For MPI's collectives: whether the types and the reduction were predefined ones, the same on all ranks. Null
+    /// where that was not seen.
+    #[serde(default)]
+    pub predefined: Option<bool>,
     /// The total size, as nccl-tests counts it. For a bin it is the mean.
     pub bytes: Option<Bytes>,
     /// For a bin: its sizes are above half of this, and up to it.
@@ -86,6 +90,29 @@ impl Watched {
     /// From the ranks' start to the last one's end. `MPI_Init` holds each rank until all are there.
     pub fn run_time(&self) -> Option<Nanos> {
         self.heard().map(|(_, rank)| rank.span_ns).max()
+    }
+
+    fn tunable_calls(&self) -> impl Iterator<Item = &CallRow> {
+        const TUNABLE: [&str; 6] =
+            ["MPI_Bcast", "MPI_Reduce", "MPI_Allreduce", "MPI_Reduce_scatter_block", "MPI_Allgather", "MPI_Alltoall"];
+        self.calls.iter().filter(|row| TUNABLE.contains(&row.function.as_str()))
+    }
+
+    /// Whether the calls that `tune` has rules for kept the promise of `--assume-predefined`. `None` where some were not seen.
+    pub fn only_predefined(&self) -> Option<bool> {
+        if self.first_not_predefined().is_some() {
+            return Some(false);
+        }
+        let is_all_seen =
+            self.ranks.iter().all(Option::is_some) && self.tunable_calls().all(|row| row.predefined.is_some());
+        (is_all_seen && !self.ranks.is_empty()).then_some(true)
+    }
+
+    /// The call with the most time that broke that promise, in words.
+    pub fn first_not_predefined(&self) -> Option<String> {
+        let row = self.tunable_calls().find(|row| row.predefined == Some(false))?;
+        let site = row.site.as_ref().map(|site| format!(" at {site}")).unwrap_or_default();
+        Some(format!("its {}{site} has a derived type, types that differ, or a reduction of its own", row.function))
     }
 
     /// By their share of time outside calls. The first are those that the others wait for.

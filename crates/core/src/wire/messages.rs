@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use signal_hook::low_level::signal_name;
 
+use super::LegalCall;
 use crate::model::{Event, Library, Plan, Vendor};
 use crate::units::Rank;
 
@@ -54,6 +55,8 @@ pub struct RankConfig {
     pub job: u32,
     /// `None` asks the job to leave at once.
     pub plan: Option<Plan>,
+    /// Where not empty, the job makes these calls in place of a plan, and verifies them.
+    pub legal_calls: Vec<LegalCall>,
     pub hang_timeout: Duration,
     /// Whether the job waits for more commands after its sweep.
     pub stay: bool,
@@ -89,6 +92,8 @@ pub enum Message {
 pub enum Diagnostic {
     /// Rank 0 is making progress.
     Alive,
+    /// The job has come to this one of its legal calls, or to their end.
+    Reached(usize),
     /// The scheduler is about to stop the whole job, as `scontrol suspend` does.
     Suspended,
     Resumed,
@@ -146,6 +151,7 @@ impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Alive => write!(f, "rank 0 is making progress"),
+            Self::Reached(index) => write!(f, "the job has reached call {index}"),
             Self::Suspended => write!(f, "the job is suspended"),
             Self::Resumed => write!(f, "the job has resumed"),
             Self::Stalled { rank, position, waiting } => {

@@ -20,7 +20,7 @@ const OPS: [Op; 4] = [Op::Sum, Op::Prod, Op::Min, Op::Max];
 
 /// `MPI_IN_PLACE` is a macro, which the bindings lack. MPICH and its relatives, whose handles are
 /// ints, define it as -1; Open MPI and the standard ABI, whose handles are pointers, as 1.
-const IN_PLACE: *mut c_void =
+pub const IN_PLACE: *mut c_void =
     std::ptr::without_provenance_mut(if size_of::<ffi::MPI_Comm>() == size_of::<c_int>() { usize::MAX } else { 1 });
 
 /// The library's collectives on one communicator.

@@ -174,13 +174,13 @@ impl Intercepted<'_> {
         let handle = library.handle(words[sizes::communicator_index(export.operation)]);
         let Some(communicator) = communicators.get(handle, &thread.communicators) else { return self.forward() };
         let arguments = Arguments { library, words, has_big_counts: export.has_big_counts };
-        let Payload { size, dtype, op, root } = if communicator.is_inter {
+        let Payload { size, dtype, op, is_predefined, root } = if communicator.is_inter {
             Payload::UNKNOWN
         } else {
             // SAFETY: these are the collective's arguments, on that communicator.
             unsafe { arguments.payload(export.operation, communicator.rank, communicator.ranks, &thread.types) }
         };
-        let key = RowKey { size, dtype, op, group: communicator.group, ..self.key() };
+        let key = RowKey { size, dtype, op, is_predefined, group: communicator.group, ..self.key() };
         let call = writer.call(key, root, Some(communicator.sequence));
         if export.form == Form::Blocking {
             let (code, took) = self.timed(&call);

@@ -1,7 +1,7 @@
 //! The program's MPI: its handles and constants, and the local questions that can be put to it.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, CString, c_int};
 use std::sync::OnceLock;
 
 use crate::calls::TYPES;
@@ -22,8 +22,8 @@ pub struct Library {
     null_communicator: usize,
     null_type: usize,
     pub in_place: usize,
-    /// In the order of `REDUCTIONS`.
-    reductions: [usize; 4],
+    /// The predefined ones. The first are those of `REDUCTIONS`, in that order.
+    reductions: Vec<usize>,
     type_size: Query,
     type_name: Query,
     comm_size: Query,
@@ -41,14 +41,17 @@ pub struct Library {
 pub struct Datatype {
     pub bytes: u64,
     pub number: u8,
+    /// A pair such as `MPI_2INT`, and `MPI_PACKED`, do not count: another type can have their signature.
+    pub is_predefined: bool,
 }
 
-/// The datatypes that one thread used last, by handle. A derived one has `None`: it can be freed, and its handle reused.
-pub struct TypeCache([Cell<(usize, Option<Datatype>)>; 16]);
+/// The datatypes that one thread used last, by handle. A derived one can be freed and its handle reused, so its size
+/// is asked for each time.
+pub struct TypeCache([Cell<(usize, Datatype)>; 16]);
 
 impl TypeCache {
     pub const fn new() -> Self {
-        Self([const { Cell::new((0, None)) }; 16])
+        Self([const { Cell::new((0, Datatype { bytes: 0, number: 0, is_predefined: false })) }; 16])
     }
 }
 
@@ -89,17 +92,18 @@ impl Library {
         let is_mpich =
             ["MPICH", "Intel(R) MPI", "MVAPICH", "ParaStation"].iter().any(|name| description.contains(name));
         let (has_short_handles, [world, null_communicator, null_type, in_place], reductions) = if has_standard_abi() {
-            (false, [0x101, 0x100, 0x200, 1], [0x21, 0x24, 0x22, 0x23])
+            (false, [0x101, 0x100, 0x200, 1], [0x21, 0x24, 0x22, 0x23].into_iter().chain(0x25..0x40).collect())
         } else if is_mpich {
             (
                 true,
                 [0x4400_0000, 0x0400_0000, 0x0c00_0000, usize::MAX],
-                [0x5800_0003, 0x5800_0004, 0x5800_0002, 0x5800_0001],
+                [3, 4, 2, 1].into_iter().chain(5..=12).map(|number| 0x5800_0000 + number).collect(),
             )
         } else {
             let handles = [c"ompi_mpi_comm_world", c"ompi_mpi_comm_null", c"ompi_mpi_datatype_null"].map(variable);
-            let reductions = [c"ompi_mpi_op_sum", c"ompi_mpi_op_prod", c"ompi_mpi_op_min", c"ompi_mpi_op_max"];
-            (false, [handles[0]?, handles[1]?, handles[2]?, 1], reductions.map(|name| variable(name).unwrap_or(0)))
+            let names = ["sum", "prod", "min", "max", "land", "band", "lor", "bor", "lxor", "bxor", "minloc", "maxloc"];
+            let reduction = |name| CString::new(format!("ompi_mpi_op_{name}")).ok().and_then(|name| variable(&name));
+            (false, [handles[0]?, handles[1]?, handles[2]?, 1], names.map(|name| reduction(name).unwrap_or(0)).into())
         };
         Some(Self {
             description,
@@ -147,7 +151,7 @@ impl Library {
         handle != self.null_communicator && handle != 0
     }
 
-    /// Its number among `REDUCTIONS`.
+    /// Its number among the predefined ones, from 1. One of the program's own has 0.
     #[inline]
     pub fn reduction(&self, word: usize) -> u8 {
         self.reductions.iter().position(|&known| known == self.handle(word)).map_or(0, |index| index as u8 + 1)
@@ -210,29 +214,37 @@ impl Library {
         let handle = self.handle(word);
         let place = &cache.0[mix(handle as u64, 0) as usize % cache.0.len()];
         match place.get() {
-            (known, Some(predefined)) if known == handle => predefined,
-            (known, _) => self.look_up(handle, (known != handle).then_some(place)),
+            (known, datatype) if known == handle && datatype.number != 0 => datatype,
+            _ if handle == self.null_type || handle == 0 => Datatype::default(),
+            (known, datatype) if known == handle => Datatype { bytes: self.type_size(handle), ..datatype },
+            _ => {
+                place.set((handle, self.look_up(handle)));
+                place.get().1
+            }
         }
     }
 
-    fn look_up(&self, handle: usize, place: Option<&Cell<(usize, Option<Datatype>)>>) -> Datatype {
-        if handle == self.null_type || handle == 0 {
-            return Datatype::default();
-        }
+    fn type_size(&self, handle: usize) -> u64 {
         let mut bytes: i64 = 0;
         // SAFETY: the program is using the type, and this writes an `MPI_Count`.
         unsafe { (self.type_size)(handle, address(&mut bytes), 0, 0, 0) };
-        let mut datatype = Datatype { bytes: bytes.max(0) as u64, number: 0 };
-        if let Some(place) = place {
-            let (mut name, mut length) = ([0_u8; 512], 0);
-            // SAFETY: no MPI's names are longer than 128 bytes.
-            unsafe { (self.type_name)(handle, address(&mut name), address(&mut length), 0, 0) };
-            let name = CStr::from_bytes_until_nul(&name).ok().and_then(|name| name.to_str().ok()?.strip_prefix("MPI_"));
-            let index = name
-                .and_then(|name| TYPES.iter().position(|known| known.1.contains(&name) && known.3 == datatype.bytes));
-            datatype.number = index.map_or(0, |index| index as u8 + 1);
-            place.set((handle, index.map(|_| datatype)));
-        }
-        datatype
+        bytes.max(0) as u64
+    }
+
+    fn look_up(&self, handle: usize) -> Datatype {
+        let (bytes, mut name, mut length) = (self.type_size(handle), [0_u8; 512], 0);
+        // SAFETY: no MPI's names are longer than 128 bytes.
+        unsafe { (self.type_name)(handle, address(&mut name), address(&mut length), 0, 0) };
+        let name = CStr::from_bytes_until_nul(&name).ok().and_then(|name| name.to_str().ok()?.strip_prefix("MPI_"));
+        let index = name.and_then(|name| TYPES.iter().position(|known| known.1.contains(&name) && known.3 == bytes));
+        // A program may give its own type such a name, so the rest of the name must be one of MPI's too.
+        let starts = [
+            "C_", "CXX_", "COMPLEX", "DOUBLE", "FLOAT", "INT", "LOGICAL", "LONG", "REAL", "SHORT", "UINT", "UNSIGNED",
+            "WCHAR", "AINT", "OFFSET", "COUNT",
+        ];
+        let is_predefined = name.is_some_and(|name| {
+            name != "PACKED" && (index.is_some() || starts.iter().any(|start| name.starts_with(start)))
+        });
+        Datatype { bytes, number: index.map_or(0, |index| index as u8 + 1), is_predefined }
     }
 }

@@ -5,7 +5,7 @@
 use std::ffi::c_int;
 
 use super::library::{Library, TypeCache, Words};
-use crate::calls::{Class, Form, Operation, Size};
+use crate::calls::{Class, Form, Operation, REDUCTIONS, Size};
 
 /// The arguments of one call.
 pub struct Arguments<'a> {
@@ -19,11 +19,12 @@ pub struct Payload {
     pub size: Size,
     pub dtype: u8,
     pub op: u8,
+    pub is_predefined: Option<bool>,
     pub root: Option<u32>,
 }
 
 impl Payload {
-    pub const UNKNOWN: Self = Self { size: Size::Unknown, dtype: 0, op: 0, root: None };
+    pub const UNKNOWN: Self = Self { size: Size::Unknown, dtype: 0, op: 0, is_predefined: None, root: None };
 }
 
 /// A collective's communicator is the last argument of its blocking form. A rooted one has its root just before.
@@ -104,7 +105,18 @@ impl Arguments<'_> {
             if count > 0 { library.datatype(words[type_index], types) } else { super::library::Datatype::default() };
         let reduces = (O::Reduce..=O::ReduceScatterBlock).contains(&operation);
         let op = if reduces { library.reduction(words[4]) } else { 0 };
-        Payload { size: Size::Exact(count.saturating_mul(datatype.bytes)), dtype: datatype.number, op, root }
+        let has_two_types = matches!(operation, O::Allgather | O::Alltoall)
+            && !is_in_place
+            && library.handle(words[2]) != library.handle(words[5]);
+        // A predefined reduction takes only predefined types.
+        let is_predefined = count == 0 || if reduces { op != 0 } else { datatype.is_predefined && !has_two_types };
+        Payload {
+            size: Size::Exact(count.saturating_mul(datatype.bytes)),
+            dtype: datatype.number,
+            op: if usize::from(op) <= REDUCTIONS.len() { op } else { 0 },
+            is_predefined: Some(is_predefined),
+            root,
+        }
     }
 
     /// The arguments that the big-count form makes wider: the counts, the arrays, and the length that the call reads of those.
