@@ -14,8 +14,8 @@ const FOUNDATION: [&[&str]; 6] = [
     &["store", "wire", "error", "causes"],
     &["output"],
 ];
-const MEASURING: [&[&str]; 6] =
-    [&["probe", "world"], &["gpu"], &["backend"], &["engine", "mpi"], &["entry", "launch"], &["watch"]];
+const MEASURING: [&[&str]; 7] =
+    [&["probe", "world"], &["gpu"], &["backend"], &["engine"], &["mpi"], &["entry", "launch"], &["watch"]];
 const PRESENTING: [&[&str]; 4] = [&["analysis"], &["import"], &["report"], &["tui"]];
 /// The library that goes into a user's job, which has no other crate of collscope's under it.
 const PRELOADED: [&[&str]; 3] = [&["calls", "segment"], &["writer"], &["preload"]];

@@ -39,8 +39,8 @@ pub struct Tuned<'a> {
 }
 
 impl Tuned<'_> {
-    fn has(&self, key: &CaseKey) -> bool {
-        self.has_collective_of(key) && key.ranks == self.curve.ranks
+    fn rules_cover(&self, key: &CaseKey, size: Bytes) -> bool {
+        self.has_collective_of(key) && key.ranks == self.curve.ranks && self.rules.iter().any(|rule| rule.covers(size))
     }
 
     fn has_collective_of(&self, key: &CaseKey) -> bool {
@@ -73,6 +73,9 @@ impl Tuned<'_> {
 
     /// Why the rules must go, if this result from outside them is worse with them.
     fn harm(&self, key: &CaseKey, result: &SizeResult) -> Option<String> {
+        if self.rules.is_empty() || !self.has_collective_of(key) {
+            return None;
+        }
         // Where the library applies a rule all the same, it must be shown harmless. Elsewhere only a clear loss counts.
         let is_harmed = if key.ranks != self.curve.ranks && !self.library.has_rules_by_ranks() {
             result.ratio > TOLERATED
@@ -176,6 +179,7 @@ pub fn prove(
     removed: &mut Vec<Skipped>,
 ) -> Result<Option<Profile>> {
     let job_ranks = job.ranks.len();
+    let mut has_repeated = false;
     while all.iter().any(|tuned| !tuned.rules.is_empty()) {
         let variables = track.request.folder.try_out(|folder| settings(all, folder, &|_| "To be proved.".into()))?;
         let of_mpi = all.iter().filter(|tuned| tuned.curve.backend.library() == Library::Mpi);
@@ -212,28 +216,42 @@ pub fn prove(
             remove_suspects(all, |tuned| case.is_some_and(|case| tuned.has_collective_of(&case.key)), reason, removed);
             continue;
         }
-        judge(&profile, all, removed)?;
+        let results = results_of(&profile)?;
+        // Of the many results outside the rules, one may look worse by chance. A real loss shows again.
+        let is_harmed = |(key, result): &(CaseKey, SizeResult)| {
+            !all.iter().any(|tuned| tuned.rules_cover(key, result.bytes))
+                && all.iter().any(|tuned| tuned.harm(key, result).is_some())
+        };
+        if !has_repeated && results.iter().any(is_harmed) {
+            has_repeated = true;
+            continue;
+        }
+        judge(results, all, removed);
         return Ok(Some(profile));
     }
     Ok(None)
 }
 
-/// Keeps what the proof's profile bears out.
-fn judge(proof: &Profile, all: &mut [Tuned], removed: &mut Vec<Skipped>) -> Result<()> {
+fn results_of(proof: &Profile) -> Result<Vec<(CaseKey, SizeResult)>> {
     let analysis = Analysis::of(vec![Source::saved(String::new(), proof.clone().into())]);
+    let mut results = Vec::new();
     for comparison in ComparisonSet::of(&analysis, &Sides::Usual).map_err(anyhow::Error::msg)?.comparisons {
         let key = comparison.base.example().key.clone();
-        for result in comparison.results {
-            let covers =
-                |tuned: &&mut Tuned| tuned.has(&key) && tuned.rules.iter().any(|rule| rule.covers(result.bytes));
-            if let Some(tuned) = all.iter_mut().find(covers) {
-                tuned.results.entry(result.bytes).or_default().push((key.clone(), result));
-                continue;
-            }
-            for tuned in all.iter_mut().filter(|tuned| tuned.has_collective_of(&key)) {
-                if let Some(reason) = tuned.harm(&key, &result) {
-                    remove_rules(tuned, &reason, removed);
-                }
+        results.extend(comparison.results.into_iter().map(|result| (key.clone(), result)));
+    }
+    Ok(results)
+}
+
+/// Keeps what the proof's results bear out.
+fn judge(results: Vec<(CaseKey, SizeResult)>, all: &mut [Tuned], removed: &mut Vec<Skipped>) {
+    for (key, result) in results {
+        if let Some(tuned) = all.iter_mut().find(|tuned| tuned.rules_cover(&key, result.bytes)) {
+            tuned.results.entry(result.bytes).or_default().push((key, result));
+            continue;
+        }
+        for tuned in &mut *all {
+            if let Some(reason) = tuned.harm(&key, &result) {
+                remove_rules(tuned, &reason, removed);
             }
         }
     }
@@ -246,5 +264,4 @@ fn judge(proof: &Profile, all: &mut [Tuned], removed: &mut Vec<Skipped>) -> Resu
             tuned.rules.extend(left);
         }
     }
-    Ok(())
 }

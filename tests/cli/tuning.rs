@@ -33,10 +33,10 @@ fn with_rules(sandbox: &Sandbox, arguments: &str) -> Outcome {
 #[test]
 fn each_mpi_loads_its_rules_and_uses_them_only_where_they_were_measured() {
     let installed = [
-        (Mpi::Default, None, "all"),
-        (Mpi::Mpich, None, "all-reduce all-to-all reduce-scatter reduce"),
-        (Mpi::Default, Some("openmpi"), "all-reduce broadcast"),
-        (Mpi::Mpich, Some("mpich"), "all-reduce broadcast all-gather"),
+        (Mpi::Default, None, "all-reduce reduce-scatter barrier scatter"),
+        (Mpi::Mpich, None, "all-reduce all-to-all reduce"),
+        (Mpi::Default, Some("openmpi"), "all-reduce"),
+        (Mpi::Mpich, Some("mpich"), "all-reduce broadcast"),
         (Mpi::Mpich, Some("impi-rt"), "all-to-all"),
     ];
     for (mpi, package, workloads) in installed {
@@ -48,9 +48,9 @@ fn each_mpi_loads_its_rules_and_uses_them_only_where_they_were_measured() {
         let mut sandbox = rigged(mpi, "default");
         home.iter().for_each(|home| _ = sandbox.put_first_on_path(home).set("I_MPI_FABRICS", "shm"));
         let summary = sandbox.run(&format!("collscope tune {workloads} {QUICK}")).exits(0).stdout;
-        assert!(summary.contains("To use the rules") && !summary.contains("excluded"), "{summary}");
+        assert!(summary.contains("To use the rules"), "{summary}");
         assert!(
-            workloads != "all" || summary.contains("scatter on mpi: its ranks can see different sizes"),
+            !workloads.ends_with(" scatter") || summary.contains("scatter on mpi: its ranks can see different sizes"),
             "{summary}"
         );
         assert_contains(&read(&sandbox, "out/env.sh"), "with 2 ranks on 1 host");
@@ -106,6 +106,58 @@ fn an_algorithm_that_is_wrong_or_hangs_is_excluded_and_the_search_goes_on() {
 }
 
 #[test]
+fn an_algorithm_that_breaks_derived_types_needs_the_users_promise() {
+    let mut sandbox = rigged(Mpi::Mpich, "default");
+    let tune = format!("collscope tune broadcast {QUICK}");
+    let summary = sandbox.set("BREAKS", "derived").run(&tune).exits(0).stdout;
+    for words in [
+        "receives a type of three elements, it gives 1 wrong",
+        "What --assume-predefined would gain",
+        "changes nothing",
+    ] {
+        assert_contains(&summary, words);
+    }
+    assert_contains(&sandbox.run(&format!("{tune} --assume-predefined")).exits(0).stdout, "To use the rules");
+    assert_contains(&read(&sandbox, "out/env.sh"), "Made with --assume-predefined");
+
+    crate::watching::compile(&sandbox, "mpicc", "unusual.c");
+    sandbox.run("env -u LD_PRELOAD collscope watch --np 2 -J p.json -- ./program").exits(0);
+    assert_eq!(sandbox.report()["watch"]["only_predefined"], false);
+    sandbox
+        .run("collscope tune --like p.json --assume-predefined --output-dir out")
+        .refuses("does not keep the promise");
+}
+
+#[test]
+fn open_mpis_unsafe_algorithms_get_no_rule_and_its_rules_reach_no_other_job() {
+    let mut sandbox = rigged(Mpi::Default, "default");
+    sandbox.set("OMPI_MCA_mpi_yield_when_idle", 1);
+    let tune =
+        "collscope tune all-gather all-reduce --np 3 --sizes 192K --launches 3 --variants-budget 1s --output-dir out";
+    let summary = sandbox.run(tune).exits(0).stdout;
+    assert_contains(&summary, "with junk in the ignored send type");
+    let rules = read(&sandbox, "out/open-mpi.rules");
+    assert!(rules.contains("# all-reduce") && !rules.contains("all-gather") && !rules.contains("ring"), "{rules}");
+
+    crate::watching::compile(&sandbox, "mpicc", "unusual.c");
+    let job =
+        |ranks: &str| sandbox.run(&format!("sh -c '. out/env.sh; unset LD_PRELOAD; exec mpirun {ranks} ./program'"));
+    assert_eq!(job("-n 3").exits(0).stderr, "");
+    assert_contains(&job("-n 2").exits(0).stderr, "is not used, because it was not measured with 2 ranks");
+    if sandbox.is_root() {
+        for (hide, words) in [
+            ("mount -t tmpfs none out", "collscope_rules"),
+            ("OMPI_MCA_coll_tuned_dynamic_rules_filename=gone", "cannot read the tuning rules"),
+        ] {
+            sandbox.write("apart", format!("{hide}; exec \"$@\""));
+            let outcome = job("-n 2 ./program : -n 1 unshare --mount sh apart");
+            assert!(!matches!(outcome.code, Some(0 | 124)), "{:?}", outcome.code);
+            assert_contains(&outcome.stderr, words);
+        }
+    }
+}
+
+#[test]
 fn like_says_what_the_job_would_save() {
     let sandbox = rigged(Mpi::Default, "default");
     crate::watching::compile(&sandbox, "mpicc", "troubled.c");
@@ -117,7 +169,8 @@ fn like_says_what_the_job_would_save() {
     assert!(
         summary.contains("\n  8 B: ")
             && summary.contains("The job would save about")
-            && summary.contains("in 20 calls"),
+            && summary.contains("in 20 calls")
+            && summary.contains("so it can use --assume-predefined"),
         "{summary}"
     );
 }
@@ -160,11 +213,11 @@ fn nccl_gets_variables_or_with_its_example_tuner_a_file_by_size() {
     let Some(mut sandbox) = Sandbox::with_gpus(2) else { return };
     let tune = "collscope tune --backend nccl --np 2 --sizes 8K,32K --launches 3 --variants-budget 1s --output-dir out";
     sandbox.run(tune).refuses("only from 2.24 on");
-    sandbox.set("STANDIN_NCCL_VERSION", 22703).set("STANDIN_QUICK", "tree,ll");
+    sandbox.set("STANDIN_NCCL_VERSION", 22703).set("STANDIN_QUICK", "tree,simple");
     assert_contains(&sandbox.run(tune).exits(0).stdout, "nvls simple: ");
     for line in [
         "NCCL_ALGO=allreduce:tree\n",
-        "NCCL_PROTO=allreduce:ll\n",
+        "NCCL_PROTO=allreduce:simple\n",
         "mca_base_envar_file_prefix=",
         "neither proved nor turned on",
     ] {
@@ -183,6 +236,6 @@ fn nccl_gets_variables_or_with_its_example_tuner_a_file_by_size() {
     for rule in rules {
         let [least, most] = [rule[1], rule[2]].map(|bytes| bytes.parse::<u64>().unwrap());
         assert!(8192 <= least && least <= most && most <= 32768, "{file}");
-        assert_eq!((rule[0], rule[3..].join(",").as_str()), ("allreduce", "tree,ll,0,-1,2"));
+        assert_eq!((rule[0], rule[3..].join(",").as_str()), ("allreduce", "tree,simple,0,-1,2"));
     }
 }

@@ -3,6 +3,7 @@
 //   forced      the others
 //   unforced    those of the default and of the written files, so that a gain in the race does not hold up
 // ONCE=corrupt or ONCE=hang strikes the first forced all-reduce that any job in this folder makes on rank 0.
+// BREAKS=derived spoils each broadcast of a derived type that a rule governs, as a new release of a library might.
 #include <fcntl.h>
 #include <mpi.h>
 #include <stdlib.h>
@@ -15,10 +16,14 @@ static MPI_Comm own;
 
 static int is(const char *name, const char *value) { return getenv(name) && !strcmp(getenv(name), value); }
 
+static int has_rules(void) {
+    for (char **entry = environ; *entry; entry++)
+        if (strstr(*entry, "rules_filename=") || strstr(*entry, "JSON_FILE=") || strstr(*entry, "I_MPI_ADJUST")) return 1;
+    return 0;
+}
+
 static int after(int code, MPI_Comm comm) {
-    int has_rules = 0;
-    for (char **entry = environ; *entry; entry++) has_rules |= strstr(*entry, "rules_filename=") || strstr(*entry, "JSON_FILE=") || strstr(*entry, "I_MPI_ADJUST");
-    const int is_default = comm == own && !has_rules;
+    const int is_default = comm == own && !has_rules();
     if (is("SLOW", is_default ? "default" : "forced") || (is("SLOW", "unforced") && comm == own)) usleep(1000);
     return code;
 }
@@ -35,7 +40,12 @@ int MPI_Allreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_O
     return after(code, comm);
 }
 
-int MPI_Bcast(void *buffer, int count, MPI_Datatype type, int root, MPI_Comm comm) { return after(PMPI_Bcast(buffer, count, type, root, comm), comm); }
+int MPI_Bcast(void *buffer, int count, MPI_Datatype type, int root, MPI_Comm comm) {
+    int size, code = PMPI_Bcast(buffer, count, type, root, comm);
+    PMPI_Type_size(type, &size);
+    if (is("BREAKS", "derived") && size > 8 && count > 0 && has_rules()) *(char *)buffer ^= 1;
+    return after(code, comm);
+}
 
 int MPI_Reduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op op, int root, MPI_Comm comm) {
     return after(PMPI_Reduce(in, out, count, type, op, root, comm), comm);

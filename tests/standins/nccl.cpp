@@ -200,10 +200,17 @@ std::string choose(size_t bytes, int ranks) {
     char algorithm[32], protocol[32];
     if (getenv("NCCL_ALGO") && getenv("NCCL_PROTO") && sscanf(getenv("NCCL_ALGO"), "allreduce:%31[a-z]", algorithm) && sscanf(getenv("NCCL_PROTO"), "allreduce:%31[a-z0-9]", protocol))
         return std::string(algorithm) + "," + protocol;
-    std::ifstream file(getenv("NCCL_TUNER_PLUGIN") && getenv("NCCL_TUNER_CONFIG_FILE") ? getenv("NCCL_TUNER_CONFIG_FILE") : "");
+    // Like the example tuner it reads the file once, so that a call outside the rules pays nothing for them.
+    static const std::vector<std::string> rules = [] {
+        std::ifstream file(getenv("NCCL_TUNER_PLUGIN") && getenv("NCCL_TUNER_CONFIG_FILE") ? getenv("NCCL_TUNER_CONFIG_FILE") : "");
+        std::vector<std::string> lines;
+        for (std::string line; getline(file, line);)
+            if (!line.starts_with('#')) lines.push_back(line);
+        return lines;
+    }();
     size_t first, last;
     int members;
-    for (std::string line; getline(file, line);)
+    for (const std::string &line : rules)
         if (sscanf(line.c_str(), "allreduce,%zu,%zu,%31[^,],%31[^,],0,-1,%d", &first, &last, algorithm, protocol, &members) == 5 && first <= bytes && bytes <= last && members == ranks)
             return std::string(algorithm) + "," + protocol;
     return bytes < 4096 ? "tree,ll" : "ring,simple";
