@@ -13,7 +13,7 @@ ACCUSATIONS = {"straggler", "slow-link", "slow-host", "dip"}
 
 
 def warnings(prefix: list[str], arguments: str, env: dict[str, str]) -> list[Json]:
-    output_of([*prefix, COLLSCOPE, "run", *shlex.split(arguments), "--output", str(PROFILE)], env)
+    output_of([*prefix, COLLSCOPE, "run", *shlex.split(arguments), "--output", str(PROFILE)], env, statuses=(0, 1))
     findings = json.loads(output_of([COLLSCOPE, "report", str(PROFILE), "--format", "json"]))["findings"]
     return [finding for finding in findings if finding["severity"] != "info" and finding["kind"] in ACCUSATIONS]
 

@@ -39,9 +39,9 @@ def repeats(description: str | None, default: int) -> int:
     return int(parser.parse_args().repeats)
 
 
-def output_of(command: Sequence[str], env: dict[str, str] | None = None) -> str:
+def output_of(command: Sequence[str], env: dict[str, str] | None = None, statuses: Sequence[int] = (0,)) -> str:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=os.environ | (env or {}))
-    if done.returncode != 0:
+    if done.returncode not in statuses:
         raise SystemExit(f"{' '.join(command)} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout
 

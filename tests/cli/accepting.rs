@@ -18,7 +18,7 @@ fn most_hosts_slow_fail_and_so_do_all_against_a_limit() {
     let mut sandbox = Sandbox::new();
     let Some(cluster) = sandbox.cluster(4) else { return };
     let command = format!("{cluster} collscope run links -e 512K {FOUR} --label 'rack 7'");
-    let said = sandbox.set("SLOW", "n2,n3,n4 60mbit").run(&command).exits(0).stdout;
+    let said = sandbox.set("SLOW", "n2,n3,n4 60mbit").run(&command).exits(1).stdout;
     assert_contains(&said, "Hosts: 3 fail, 1 ");
     assert_eq!(sandbox.run("collscope report p.json --format drain").exits(0).stdout, "n2,n3,n4\n");
     assert_eq!(cases(&sandbox.report())[0]["label"], "rack 7");
@@ -30,7 +30,7 @@ fn most_hosts_slow_fail_and_so_do_all_against_a_limit() {
         .exits(0);
 
     sandbox.set("SLOW", "n1,n2,n3,n4 60mbit").run(&format!("{command} --expect 'link.bandwidth>=1Gb/s'")).exits(1);
-    assert_eq!(sandbox.run("collscope report p.json --format drain").exits(0).stdout, "n1,n2,n3,n4\n");
+    assert_eq!(sandbox.run("collscope report p.json --format drain").exits(0).stdout, "", "all share the fault");
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_rank_that_is_late_in_some_calls_is_named_with_its_cost() {
     let mut sandbox = Sandbox::new();
     let Some(cluster) = sandbox.cluster(4) else { return };
     sandbox.plant("late", Some(2)).set("FAULT_PERCENT", 30).set("FAULT_MICROSECONDS", 40_000);
-    sandbox.run(&format!("{cluster} collscope run all-reduce --backend mpi --sizes 8 -n 150 {FOUR}")).exits(0);
+    sandbox.run(&format!("{cluster} collscope run all-reduce --backend mpi --sizes 8 -n 150 {FOUR}")).exits(1);
     let report = sandbox.report();
     assert_eq!(finding(&report, "straggler")["ranks"], json!([2]));
     assert_contains(text(&finding(&report, "straggler")["message"]), "% of 150 calls");

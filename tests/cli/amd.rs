@@ -186,7 +186,7 @@ fn a_gpu_with_fewer_xgmi_links_than_its_like_on_another_host_is_named() {
     let launcher = sandbox.launcher_with("mpirun --host n1,n2 -n 2", "export COLLSCOPE_SYSROOT=$(hostname)");
     sandbox
         .run(&format!("{cluster} collscope run barrier --backend rccl -n 1 --no-telemetry -J p.json {launcher}"))
-        .exits(0);
+        .exits(1);
     let report = sandbox.report();
     assert_eq!(finding(&report, "link-degraded")["hosts"], json!(["n2"]));
     assert_contains(

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::{
-    Sandbox, Terminal, assert_contains, cases, eventually, finding, items, number, on_path, repository, skip, text,
+    Mpi, Sandbox, Terminal, assert_contains, cases, eventually, finding, items, number, on_path, repository, skip, text,
 };
 
 const THREE: &str = "--launcher 'mpirun --host n1,n2,n3 -n 3' -J p.json";
@@ -47,7 +47,7 @@ fn a_late_rank_is_named_alone_though_the_clocks_differ_by_seconds() {
         .set("FAULT_MICROSECONDS", 40_000)
         .set("CLOCK_STEP", 7)
         .run(&format!("{cluster} collscope run all-reduce --backend mpi -e 16 -n 12 {THREE}"))
-        .exits(0);
+        .exits(1);
     let (report, case) = (sandbox.report(), &sandbox.profile()["cases"][0]);
     assert_eq!(
         (&finding(&report, "straggler")["ranks"], &finding(&report, "straggler")["hosts"]),
@@ -137,5 +137,31 @@ fn a_batch_job_is_followed_and_keeps_its_profile_when_cancelled_or_out_of_time()
         Sandbox::wait(slurm).exits(0);
         assert!(!items(&sandbox.report()["cases"]).is_empty());
         sandbox.assert_no_rank_is_left();
+    }
+}
+
+#[test]
+fn a_batch_job_that_was_submitted_from_a_step_starts_its_own_ranks() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("submit", r#"[ "$PMI_RANK" = 0 ] || sbatch --wait -n 2 --wrap "$1 run barrier -n 2 --np 2 -J p.json""#);
+    let Some(command) = in_slurm(&sandbox, r#"srun --mpi=pmi2 -n 2 sh submit "$0""#) else { return };
+    sandbox.run(&command).exits(0);
+    assert_eq!(sandbox.report()["cases"][0]["ranks"], 2);
+}
+
+#[test]
+fn watch_starts_a_program_with_the_launcher_of_its_own_mpi() {
+    if !Mpi::each().contains(&Mpi::Mpich) {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    crate::watching::compile(&sandbox, "mpicc.mpich", "troubled.c");
+    let in_allocation = in_slurm(&sandbox, r#"salloc -n 2 "$0" watch --np 2 -J p.json -- ./program none"#);
+    for command in
+        in_allocation.into_iter().chain(["collscope watch --np 2 -J p.json -- env A=1 ./program none".into()])
+    {
+        assert_eq!(sandbox.run(&command).exits(0).stdout, "the job's last words\n");
+        assert_eq!(sandbox.report()["cases"][0]["ranks"], 2);
     }
 }

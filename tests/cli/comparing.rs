@@ -21,12 +21,12 @@ fn slowed(mut profile: Value, bytes: u64) -> Value {
 fn a_gate_passes_a_copy_and_catches_one_slow_size() {
     let sandbox = with_recording("open-mpi");
     sandbox.write("slow.json", slowed(recording("open-mpi"), 4096).to_string());
-    assert_contains(&sandbox.run("collscope compare p.json p.json --fail-over 10").exits(0).stdout, "Gate passed");
+    assert_contains(&sandbox.run("collscope compare p.json p.json --fail-over 200").exits(0).stdout, "Gate passed");
     let text = sandbox.run("collscope compare p.json slow.json --fail-over 10%").exits(1).stdout;
     assert!(text.starts_with("p.json is 30.0x faster than slow.json at 4 KiB"), "{text}");
     assert_contains(&text, "UCX_TLS");
-    sandbox.run("collscope compare p.json slow.json --fail-over 3000").exits(0);
-    sandbox.run("collscope compare slow.json p.json --fail-over 10").exits(0);
+    sandbox.run("collscope compare p.json slow.json --fail-over 9000").exits(0);
+    sandbox.run("collscope compare slow.json p.json --fail-over 200").exits(0);
 
     let report = sandbox.run("collscope compare p.json slow.json --format json").json();
     let slower: Vec<&Value> = items(&report["cases"]).iter().filter(|case| case["verdict"] == "slower").collect();
@@ -39,14 +39,22 @@ fn a_gate_passes_a_copy_and_catches_one_slow_size() {
 }
 
 #[test]
-fn an_undecided_gate_says_so_first_and_can_be_made_to_fail() {
+fn an_undecided_gate_says_so_first_and_fails_unless_told_not_to() {
     let sandbox = with_recording("open-mpi");
-    let passed = sandbox.run("collscope compare p.json p.json --fail-over 1").exits(0).stdout;
-    assert!(passed.starts_with("Nothing was shown: in "), "{passed}");
-    assert_contains(
-        &sandbox.run("collscope compare p.json p.json --fail-over 1 --fail-inconclusive").exits(1).stdout,
-        "Gate FAILED",
-    );
+    for option in ["", "--fail-inconclusive", "--fail-inconclusive=true"] {
+        let failed = sandbox.run(&format!("collscope compare {option} p.json p.json --fail-over 1")).exits(1).stdout;
+        assert!(failed.starts_with("Gate FAILED, as inconclusive: the runs are too noisy"), "{failed}");
+    }
+    let passed = sandbox.run("collscope compare p.json p.json --fail-over 1 --fail-inconclusive=false").exits(0).stdout;
+    assert!(passed.starts_with("Inconclusive: "), "{passed}");
+    for ending in [json!(null), json!("quit"), json!({"signal": 15})] {
+        let mut cut = recording("open-mpi");
+        cut["ending"] = ending;
+        sandbox.write("cut.json", cut.to_string());
+        let failed = sandbox.run("collscope compare p.json cut.json --fail-over 100000").exits(1).stdout;
+        assert_contains(&failed, "the candidate was cut short");
+    }
+    sandbox.run("collscope report cut.json --fail-on error").exits(1);
     sandbox.run("collscope compare p.json p.json --fail-over 100000 --fail-inconclusive").exits(0);
     sandbox.run("collscope compare p.json p.json --fail-inconclusive").refuses("required arguments");
 }
@@ -90,8 +98,8 @@ fn two_backends_of_one_profile() {
     let mut no_ring = recording("one-host");
     no_ring["cases"].as_array_mut().unwrap().retain(|case| case["backend"] != "ring");
     sandbox.write("q.json", no_ring.to_string());
-    let lacking = format!("The candidate lacks {} cases", items(&report["cases"]).len());
-    assert_contains(&sandbox.run("collscope compare p.json q.json --fail-over 10").exits(0).stdout, &lacking);
+    let lacking = format!("the candidate lacks {} cases", items(&report["cases"]).len());
+    assert_contains(&sandbox.run("collscope compare p.json q.json --fail-over 10").exits(1).stdout, &lacking);
     sandbox.run("collscope compare p.json --fail-over 10").refuses("name a second file");
     sandbox.run("collscope compare p.json --backend mpi,ring").refuses("picks two with --backends");
     sandbox.run("collscope compare p.json --backends mpi,nccl").refuses("all-reduce on ring (8 B to");
@@ -131,8 +139,8 @@ fn logs_say_what_is_unfair_what_is_unknown_and_how_they_scale() {
     }
 
     sandbox.write("fewer.txt", osu("8000000 8000.00\n"));
-    let passed = sandbox.run("collscope compare osu.txt fewer.txt --ranks 8 --fail-over 10").exits(0).stdout;
-    assert_contains(&passed, "no slowdown is proven; --fail-inconclusive would fail it. The candidate lacks 1 case");
+    let failed = sandbox.run("collscope compare osu.txt fewer.txt --ranks 8 --fail-over 10").exits(1).stdout;
+    assert_contains(&failed, "lacks 1 case");
 
     sandbox.write("small.txt", osu("8 1.00\n"));
     let refusal = sandbox.run("collscope compare small.txt nccl.log --ranks 4").exits(2).stderr;
@@ -193,4 +201,42 @@ fn a_run_is_drawn_over_its_baseline_and_a_planted_slowdown_fails_the_gate() {
         &sandbox.run("collscope compare old.json new.json --fail-over 10").exits(1).stdout,
         "all-reduce at 32 B",
     );
+}
+
+#[test]
+fn watched_jobs_are_compared_and_gated_by_run_time_alone() {
+    let sandbox = with_recording("lammps");
+    let job = |name: &str, run_time: f64, call_time: u64| {
+        let mut job = recording("lammps");
+        for rank in job["watched"]["ranks"].as_array_mut().unwrap() {
+            rank["span_ns"] = json!((run_time * number(&rank["span_ns"])) as u64);
+        }
+        for case in job["cases"].as_array_mut().unwrap() {
+            case["time_ns"] = json!(call_time * case["time_ns"].as_u64().unwrap());
+        }
+        sandbox.write(name, job.to_string());
+        job
+    };
+    job("waits.json", 1.01, 50);
+    job("slow.json", 2.0, 1);
+    let mut failed = job("fast.json", 0.5, 50);
+    failed["ending"] = "rank-died".into();
+    sandbox.write("failed.json", failed.to_string());
+    for (file, code, start) in [
+        ("waits.json", 0, "waits.json takes the same time as p.json"),
+        ("fast.json", 0, "fast.json is 2.0 times as fast as p.json"),
+        ("slow.json", 1, "slow.json takes 2.0 times as long as p.json"),
+        ("failed.json", 1, "Gate FAILED: the candidate died"),
+    ] {
+        let said = sandbox.run(&format!("collscope compare p.json {file} --fail-over 10")).exits(code).stdout;
+        assert!(said.starts_with(start), "{said}");
+    }
+    let job = &sandbox.run("collscope compare p.json slow.json --format json").json()["job"];
+    assert!((number(&job["candidate_s"]) / number(&job["base_s"]) - 2.0).abs() < 1e-6, "{job}");
+    assert_eq!((&job["verdict"], &job["ratio_low"]), (&json!("slower"), &Value::Null));
+    Terminal::start(&sandbox, "collscope view p.json slow.json", 100, 30)
+        .press("7")
+        .shows("2.0 times as long")
+        .press("q")
+        .exits(0);
 }

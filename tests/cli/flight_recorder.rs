@@ -54,3 +54,15 @@ fn a_pickle_runs_no_code_and_a_bad_one_is_refused() {
     sandbox.run("cp mismatch/trace_0 dump").exits(0);
     sandbox.run("collscope report dump").refuses("end the file's name with it");
 }
+
+#[test]
+fn a_pickle_that_is_too_deep_or_too_large_is_refused_in_little_memory() {
+    let sandbox = Sandbox::new();
+    sandbox.write("deep_0", [&b"\x80\x02"[..], &vec![b']'; 1 << 20], &vec![b'a'; (1 << 20) - 1], b"."].concat());
+    sandbox
+        .run(r#"sh -c '{ printf "\200\002"; head -c 100000000 /dev/zero | tr "\0" "]"; } | gzip -1 >large_0'"#)
+        .exits(0);
+    for (file, cause) in [("deep_0", "nested more than 12 deep"), ("large_0", "more than the limit of 192 MiB")] {
+        sandbox.run(&format!("prlimit --data=500000000 collscope report {file}")).refuses(cause);
+    }
+}

@@ -120,7 +120,7 @@ fn hosts_with_different_gpus_ports_and_transports() {
     sandbox
         .set("OMPI_MCA_rmaps_base_oversubscribe", 0)
         .run(&format!("{cluster} collscope run barrier --backend nccl -n 1 -J p.json {launcher}"))
-        .exits(0);
+        .exits(1);
 
     let (report, job) = (sandbox.report(), &sandbox.profile()["job"]);
     let places = items(&job["ranks"])

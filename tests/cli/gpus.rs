@@ -162,6 +162,7 @@ fn nccl_errors_hangs_and_mpi_cuda_crashes_name_the_case() {
             .exits(4);
         assert_contains(text(&finding(&sandbox.report(), kind)["message"]), evidence);
         sandbox.assert_no_rank_is_left();
+        std::fs::remove_file(sandbox.path("p.json")).unwrap();
     }
 }
 

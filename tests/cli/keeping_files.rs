@@ -54,7 +54,8 @@ fn every_report_replaces_an_earlier_one_even_in_the_folder_that_it_reads() {
     for profile in ["profiles/three-hosts-slow-link.json.gz", "profiles/lammps.json.gz", "tests/logs/imb.txt"] {
         let sandbox = Sandbox::new();
         sandbox.write("runs/a", std::fs::read(repository(profile)).unwrap());
-        for format in formats.split(' ') {
+        // A log has no timeline.
+        for format in formats.split(' ').filter(|&format| format != "trace" || profile.starts_with("profiles/")) {
             let [first, second] = [(); 2].map(|()| {
                 sandbox.run(&format!("collscope report runs --format {format} -o runs/report")).exits(0);
                 std::fs::read(sandbox.path("runs/report")).unwrap()

@@ -80,7 +80,7 @@ fn logs_of_host_pairs_give_each_host_a_verdict() {
     }
     let drained =
         sandbox.run("collscope report good --expect 'link.bandwidth>=400GB/s' --format drain").exits(1).stdout;
-    assert_eq!(drained, "n1,n2,n3,n4,n5,n6\n");
+    assert_eq!(drained, "", "all share the fault");
     sandbox.run("collscope compare good good --fail-over 10").exits(0);
     sandbox.run("collscope compare good bad --fail-over 10").exits(1);
     pairs(&sandbox, "slow", |_, hosts| log(hosts, Some(if has(hosts, "n3") { 300.0 } else { 370.0 })));

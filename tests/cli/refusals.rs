@@ -41,7 +41,8 @@ fn bad_arguments() {
 fn under_a_launcher_only_one_rank_speaks_and_an_old_profile_survives() {
     for mpi in Mpi::each() {
         let sandbox = Sandbox::with(mpi);
-        sandbox.write("p.json", "old");
+        let old = std::fs::read(crate::support::repository("profiles/lammps.json.gz")).unwrap();
+        sandbox.write("p.json", &old);
         for (arguments, message) in [
             ("-b 8Q", "is not a size"),
             ("nonsense", "unknown workload"),
@@ -51,7 +52,7 @@ fn under_a_launcher_only_one_rank_speaks_and_an_old_profile_survives() {
         ] {
             sandbox.run(&format!("mpirun -n 2 collscope run {arguments}")).refuses(message);
         }
-        assert_eq!(std::fs::read_to_string(sandbox.path("p.json")).unwrap(), "old");
+        assert!(std::fs::read(sandbox.path("p.json")).unwrap() == old);
     }
 }
 

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, Terminal, assert_contains, finding, items, on_path, read_gzipped_json, skip, text};
+use crate::support::{
+    Sandbox, Terminal, assert_contains, finding, items, on_path, read_gzipped_json, repository, skip, text,
+};
 
 /// The recording of three hosts, with made-up links: each host sends its 4 MiB in so many milliseconds.
 fn cluster(milliseconds: [u64; 3]) -> Value {
@@ -39,7 +41,9 @@ fn a_fault_that_all_share_shows_against_a_limit_a_baseline_or_the_rated_speed() 
     );
     for (against, code) in [("--expect 'link.bandwidth>=120MB/s'", 1), ("--baseline good.json", 0)] {
         assert_eq!(drained(&sandbox, &format!("good.json {against}"), 0), "");
-        assert_eq!(drained(&sandbox, &format!("slow.json {against}"), code), "n1,n2,n3\n");
+        let all = sandbox.run(&format!("collscope report slow.json {against} --format drain --fail-on error")).exits(1);
+        assert_eq!(all.stdout, "");
+        assert_contains(&all.stderr, "not draining n1, n2, n3, because all hosts share the fault");
         assert_eq!(drained(&sandbox, &format!("two.json {against}"), code), "n2,n3\n");
     }
     sandbox.run("collscope compare good.json good.json --fail-over 0").exits(0);
@@ -53,7 +57,49 @@ fn a_fault_that_all_share_shows_against_a_limit_a_baseline_or_the_rated_speed() 
         (0..3).for_each(|host| profile["job"]["hosts"][host]["nics"][0]["rate_megabits"] = 2500.into());
         sandbox.write(name, profile.to_string());
     }
-    assert_eq!([drained(&sandbox, "good.json", 0), drained(&sandbox, "slow.json", 0)], ["", "n1,n2,n3\n"]);
+    assert_eq!(
+        [drained(&sandbox, "good.json --fail-on error", 0), drained(&sandbox, "slow.json --fail-on error", 1)],
+        ["", ""]
+    );
+}
+
+#[test]
+fn a_fault_of_software_drains_nobody() {
+    let sandbox = Sandbox::new();
+    for (line, list) in
+        [("Call to posix_fallocate failed", ""), ("Cuda failure 'uncorrectable ECC error encountered'", "n2\n")]
+    {
+        let log = std::fs::read_to_string(repository("tests/logs/nccl-tests-2026.log")).unwrap();
+        sandbox.write("job.log", format!("{log}n2:7:7 [0] x.cc:3 NCCL WARN {line}\n"));
+        let outcome = sandbox.run("collscope report job.log --format drain --fail-on error").exits(1);
+        assert_eq!(
+            (outcome.stdout.as_str(), outcome.stderr.contains("n2, because the fault is one of software")),
+            (list, list.is_empty())
+        );
+    }
+}
+
+#[test]
+fn the_ring_does_not_meet_a_rule_for_mpi() {
+    let mut profile = read_gzipped_json("profiles/one-host.json.gz");
+    for case in profile["cases"].as_array_mut().unwrap().iter_mut().filter(|case| case["backend"] == "mpi") {
+        case["time_ns"] = 1_000_000_000.into();
+    }
+    let mut alone = profile.clone();
+    alone["cases"].as_array_mut().unwrap().retain(|case| case["backend"] == "ring");
+    let sandbox = with(&[("both.json", &profile), ("ring.json", &alone)]);
+    sandbox.run("collscope report both.json --expect 'all-reduce.busbw>=500MB/s'").exits(1);
+    sandbox.run("collscope report ring.json --expect 'all-reduce.busbw>=500MB/s'").exits(0);
+}
+
+#[test]
+fn a_rule_about_links_is_missed_while_a_pair_is_unmeasured() {
+    let mut profile = cluster([17; 3]);
+    profile["links"][0]["links"].as_array_mut().unwrap().pop();
+    profile["expectations"] = json!(["link.bandwidth>=120MB/s"]);
+    let outcome = with(&[("p.json", &profile)]).run("collscope report p.json --format drain --fail-on error").exits(1);
+    assert_contains(&outcome.stderr, "1 of 6 links were not measured");
+    assert_eq!(outcome.stdout, "");
 }
 
 #[test]

@@ -139,9 +139,14 @@ impl ComparisonSet {
         };
         let lost_results = lost_results
             .or_else(|| (!links.is_empty() || analysis.pairs.is_some()).then(|| new_fault(analysis)).flatten());
+        let mut gaps = gaps(&base.profile, &candidate.profile, missing.len(), is_usual);
+        let is_unfair = || comparisons.iter().flat_map(Comparison::cautions).any(|caution| caution.is_unfair);
+        if is_usual && analysis.sources.len() > 1 && is_unfair() {
+            gaps.push("the two sides did different work".into());
+        }
         Ok(Self {
             job,
-            gaps: gaps(&base.profile, &candidate.profile, missing.len(), is_usual),
+            gaps,
             comparisons,
             links,
             differences,
@@ -211,6 +216,9 @@ fn gaps(base: &Profile, candidate: &Profile, missing_cases: usize, compares_link
     }
     if base.watched.is_some() && (is_cut_short(base) || base.is_empty()) {
         gaps.push("the base was cut short, so its run time says nothing".into());
+    }
+    if candidate.findings.iter().any(|finding| finding.kind == Kind::NoEffect) {
+        gaps.push("a variant's setting had no effect".into());
     }
     if missing_cases > 0 {
         gaps.push(format!("the candidate lacks {} of the base", counted(missing_cases, "case")));

@@ -11,10 +11,10 @@ use clap::{ArgAction, Args, Parser};
 pub use run::RunArgs;
 pub use watch::WatchArgs;
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, Source};
 use crate::collective::Collective;
 use crate::import::Hints;
-use crate::model::{Expectation, MOST_RANKS, Severity};
+use crate::model::{Ending, Expectation, MOST_RANKS, Severity};
 use crate::report::{ComparisonFormat, Format};
 
 const NOT_FOR_TUNE: [&str; 14] = [
@@ -223,7 +223,13 @@ impl FailOn {
             Self::Error => Severity::Error,
             Self::Warning => Severity::Warning,
         };
-        analysis.has_failed() || analysis.findings.iter().any(|finding| finding.severity >= least)
+        // What was cut short has not been looked at. Quitting is how a run with --forever ends.
+        let is_cut_short = |source: &Source| {
+            !source.is_baseline && !matches!(source.profile.ending, Some(Ending::Completed | Ending::Quit))
+        };
+        analysis.has_failed()
+            || analysis.sources.iter().any(is_cut_short)
+            || analysis.findings.iter().any(|finding| finding.severity >= least)
     }
 }
 
@@ -261,7 +267,7 @@ pub struct ReportArgs {
     /// Write to this file instead of stdout
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Exit with 1 if a host fails, a rule of --expect is missed, or there is a finding of this severity or worse
+    /// Exit with 1 if a host fails, a rule of --expect is missed, the run was cut short, or there is a finding of this severity or worse
     #[arg(long, value_name = "SEVERITY")]
     pub fail_on: Option<FailOn>,
     /// Exit with 1 unless this holds, such as 'link.bandwidth>=20GB/s'. These replace the rules that the run was given

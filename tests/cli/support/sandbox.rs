@@ -189,11 +189,14 @@ impl Sandbox {
         Self::wait(self.spawn(&format!("timeout -k 10 90 {line}")))
     }
 
-    /// Runs with these arguments into `p.json`, which must succeed, and returns the JSON report.
+    /// Runs with these arguments into `p.json`, and returns the JSON report. The run must succeed, unless a host fails.
     #[track_caller]
     pub fn measure(&self, arguments: &str) -> Value {
-        self.run(&format!("collscope run {arguments} -J p.json")).exits(0);
-        self.report()
+        let outcome = self.run(&format!("collscope run {arguments} -J p.json"));
+        assert!(matches!(outcome.code, Some(0 | 1)), "{:?}\n{}{}", outcome.code, outcome.stdout, outcome.stderr);
+        let report = self.report();
+        outcome.exits(items(&report["hosts"]).iter().any(|host| host["verdict"] == "fail").into());
+        report
     }
 
     pub fn report(&self) -> Value {

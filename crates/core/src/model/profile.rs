@@ -143,9 +143,10 @@ impl Profile {
             && self.launches.iter().all(|launch| launch.links.is_empty())
     }
 
-    /// Whether anything was timed or counted.
+    /// Whether anything was timed, counted or found wrong.
     pub fn has_results(&self) -> bool {
-        self.cases.iter().any(|case| case.has_result())
+        self.has_wrong_results()
+            || self.cases.iter().any(|case| case.has_result())
             || self.watched.as_ref().is_some_and(|watched| !watched.calls.is_empty())
             || self.launches.iter().flat_map(|launch| &launch.links).any(|matrix| !matrix.links.is_empty())
     }
