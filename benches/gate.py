@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""How often `compare --fail-over 10` trips on an unchanged rerun, and on a 50% slowdown at one size, with 5 launches a side."""
+"""What `compare --fail-over 10` says of unchanged reruns, and of a 30% slowdown at one size, with 5 launches a side."""
 
-import itertools
+import json
 import subprocess
+from collections import Counter
 
 from harness import COLLSCOPE, KIB, SCRATCH, build_faults, output_of, repeats, report
 
@@ -16,25 +17,31 @@ def record(name: str, env: dict[str, str]) -> str:
     return path
 
 
-def trips(base: str, candidate: str) -> bool:
-    code = subprocess.run([COLLSCOPE, "compare", base, candidate, "--fail-over", "10"], stdout=subprocess.DEVNULL).returncode
-    if code not in (0, 1):
-        raise SystemExit(f"compare exited with {code}")
-    return code == 1
+def gate(base: str, candidate: str) -> str:
+    command = [COLLSCOPE, "compare", base, candidate, "--fail-over", "10", "--format", "json"]
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+    if done.returncode not in (0, 1):
+        raise SystemExit(f"compare exited with {done.returncode}")
+    if done.returncode == 0:
+        return "passed"
+    return "inconclusive" if json.loads(done.stdout)["gate_inconclusive"] else "slower"
 
 
 def main() -> None:
-    count = repeats(__doc__, 15)
+    count = repeats(__doc__, 20)
     healthy = {"LD_PRELOAD": build_faults()}
-    bases, caught = [], 0
+    unchanged: Counter[str] = Counter()
+    planted: Counter[str] = Counter()
     for attempt in range(count):
-        slowed = healthy | {"FAULT": "slower", "FAULT_COUNT": str(SLOWED_SIZES[attempt % len(SLOWED_SIZES)] // 4)}
-        bases.append(record(f"base-{attempt}", healthy))
-        caught += trips(bases[-1], record("slow", slowed))
-    pairings = list(itertools.permutations(bases, 2))
-    false_alarms = sum(trips(base, rerun) for base, rerun in pairings)
-    report("an unchanged rerun trips the gate", f"{false_alarms} of {len(pairings)}", "goal at most 1 of 20")
-    report("a 50% slowdown at one size trips the gate", f"{caught} of {count}")
+        size = SLOWED_SIZES[attempt % len(SLOWED_SIZES)]
+        slowed = healthy | {"FAULT": "slower", "FAULT_PERCENT": "30", "FAULT_COUNT": str(size // 4)}
+        base = record("base", healthy)
+        unchanged[gate(base, record("rerun", healthy))] += 1
+        planted[gate(base, record("slow", slowed))] += 1
+    report("a 30% slowdown at one size fails the gate", f"{count - planted['passed']} of {count}", "goal 19 of 20")
+    report("  and is called slower", f"{planted['slower']} of {count}")
+    report("an unchanged rerun is called slower", f"{unchanged['slower']} of {count}", "goal at most 1 of 20")
+    report("an unchanged rerun is inconclusive", f"{unchanged['inconclusive']} of {count}")
 
 
 if __name__ == "__main__":

@@ -17,9 +17,9 @@ SIZES = [8 << step for step in range(20)]
 ALGORITHMS = {"broadcast": ("bcast", 9, range(2, 8)), "all-reduce": ("allreduce", 6, range(5, 6))}
 
 
-def tune(workload: str) -> tuple[float, float]:
+def tune(workload: str, *options: str) -> tuple[float, float]:
     """Returns the seconds until the proof began, and in all."""
-    command = [*CLUSTER, COLLSCOPE, "tune", workload, "-e", "4M", "--launcher", LAUNCHER, "--output-dir", str(FOLDER)]
+    command = [*CLUSTER, COLLSCOPE, "tune", workload, "-e", "4M", "--launcher", LAUNCHER, "--output-dir", str(FOLDER), *options]
     watch = Stopwatch()
     said = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True).stderr
     return float(re.findall(r"([\d.]+) s\] proving", said)[0]), watch.seconds()
@@ -42,8 +42,19 @@ def timed(program: str, workload: str, sizes: list[int], setup: str = ":", varia
     return column(output_of([*CLUSTER, "sh", "-c", f"{setup}; {LAUNCHER} {program} {workload} {' '.join(map(str, sizes))}"], variables))
 
 
+def safe_gains(program: str, workload: str) -> None:
+    _, seconds = tune(workload)
+    runs = [(timed(program, workload, SIZES), timed(program, workload, SIZES, f". {FOLDER}/env.sh")) for _ in range(5)]
+    gain = {size: statistics.median(before[size] / after[size] for before, after in runs) for size in SIZES}
+    best, least = max(gain, key=gain.__getitem__), min(gain, key=gain.__getitem__)
+    report(f"{workload}, safe rules: gain at 1 MiB; at 4 MiB", f"{gain[MIB]:.2f}; {gain[4 * MIB]:.2f}")
+    report(f"{workload}, safe rules: the most, at {best} B; least, at {least} B", f"{gain[best]:.2f}; {gain[least]:.2f}")
+    report(f"{workload}, safe rules: tuning takes", f"{seconds:.0f} s")
+
+
 def gains(program: str, workload: str, size: int, goal: str) -> None:
-    search, whole = tune(workload)
+    safe_gains(program, workload)
+    search, whole = tune(workload, "--assume-predefined")
     best, seconds = exhaustive(workload)
     # The winners are timed again, since the least of many noisy times is too low.
     lots = {tuple(variables.items()): [one for one in SIZES if best[one] == variables] for variables in best.values()}
