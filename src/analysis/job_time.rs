@@ -14,6 +14,9 @@ pub struct JobTime {
     pub waiting: Nanos,
     /// The rank that clearly arrived last most often, and in what share of its matched collectives.
     pub last: Option<(Rank, f64)>,
+    heard: usize,
+    /// What a share is of. Threads that are in calls at the same time can have more time than the span.
+    whole: Nanos,
 }
 
 /// A line's name, and its points as seconds into the run and percent.
@@ -26,8 +29,11 @@ impl JobTime {
         let lasts = watched
             .heard()
             .filter_map(|(number, rank)| Some((number, rank.last_share().filter(|&share| share > 0.0)?)));
+        let span = Nanos((watched.heard().map(|(_, rank)| rank.span_ns.0 as f64).sum::<f64>() / heard) as u64);
         Self {
-            span: Nanos((watched.heard().map(|(_, rank)| rank.span_ns.0 as f64).sum::<f64>() / heard) as u64),
+            span,
+            heard: heard as usize,
+            whole: span.max(Nanos(watched.calls.iter().fold(1, |sum, row| row.total_ns.0.saturating_add(sum)))),
             collectives: mean(0),
             point_to_point: mean(1),
             waiting: Nanos(
@@ -42,7 +48,17 @@ impl JobTime {
     }
 
     pub fn share_of(&self, time: Nanos) -> f64 {
-        time.0 as f64 / self.span.0.max(1) as f64
+        (time.0 as f64 / self.whole.0 as f64).min(1.0)
+    }
+
+    /// A row's time for the mean rank among those that made its calls, which is whose calls are counted.
+    pub fn of_callers(&self, row: &CallRow, time: Nanos) -> Nanos {
+        Nanos((time.0 as f64 * self.heard as f64 / row.callers.max(1) as f64).round() as u64)
+    }
+
+    /// The time for which one call kept its rank, so far.
+    pub fn of_one_call(&self, row: &CallRow) -> Nanos {
+        Nanos((row.total_ns.0 as f64 * self.heard as f64 / row.calls.max(1) as f64).round() as u64)
     }
 
     pub fn sentence(&self) -> String {

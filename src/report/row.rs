@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, JobTime};
 use crate::model::{CallRow, Case, CaseKey, Check, Groups, Link, LinkMatrix, Timing, Workload};
 use crate::units::{Bandwidth, Nanos, Rank};
 
@@ -56,7 +56,7 @@ fn six_digits(rate: Bandwidth) -> f64 {
 
 impl Row {
     /// `None` for a call that is no collective.
-    fn of_call(call: &CallRow, earlier_runs: u32) -> Option<Value> {
+    fn of_call(call: &CallRow, time: &JobTime, earlier_runs: u32) -> Option<Value> {
         let workload = call.workload.as_ref()?;
         let bare = || Case {
             samples: Some(call.calls_per_rank()),
@@ -74,9 +74,9 @@ impl Row {
         };
         let mut row = json!(Self {
             site: call.site.clone(),
-            total_us: Some(call.total_ns.micros()),
+            total_us: Some(time.of_callers(call, call.total_ns).micros()),
             function: Some(call.function.clone()),
-            waiting_us: call.waiting_ns.map(Nanos::micros),
+            waiting_us: call.waiting_ns.map(|waiting| time.of_callers(call, waiting).micros()),
             ..Self::of(&call.case().unwrap_or_else(bare), earlier_runs)
         });
         // A job has collectives that no benchmark has, and calls whose size or communicator is not known.
@@ -147,9 +147,10 @@ pub fn rows(analysis: &Analysis) -> Vec<Value> {
     for source in &analysis.sources {
         let (cases, first) = (&source.profile.cases, rows.len());
         let watched = source.profile.watched.as_ref();
-        rows.extend(
-            watched.iter().flat_map(|watched| &watched.calls).filter_map(|call| Row::of_call(call, earlier_runs)),
-        );
+        rows.extend(watched.iter().flat_map(|watched| {
+            let time = JobTime::of(watched);
+            watched.calls.iter().filter_map(move |call| Row::of_call(call, &time, earlier_runs))
+        }));
         rows.extend(cases.iter().filter(|case| case.has_result() && watched.is_none()).map(|case| {
             let file = case.launch.and_then(|launch| source.profile.launch(launch).file.clone());
             let groups =

@@ -53,10 +53,10 @@ fn calls(analysis: &Analysis, watched: &Watched, time: &JobTime, most: usize) ->
             cell(row.communicator.as_ref()),
             cell(row.size_text()),
             row.calls_per_rank().to_string(),
-            row.total_ns.to_string(),
-            percent(time.share_of(row.total_ns)),
-            cell(row.waiting_ns),
-            cell(row.time_ns),
+            time.of_callers(row, row.total_ns).to_string(),
+            percent(time.share_of(time.of_callers(row, row.total_ns))),
+            cell(row.waiting_ns.map(|waiting| time.of_callers(row, waiting))),
+            time.of_one_call(row).to_string(),
             cell(row.case().and_then(|case| case.busbw())),
         ];
         cells.extend(has_benchmark.then(|| cell(benchmark_time(analysis, row))));
