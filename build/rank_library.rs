@@ -31,6 +31,7 @@ fn build(headers: &Headers, out: &Path) -> Vec<u8> {
         name: "collscope_rank",
         features: if cfg!(feature = "cuda") { "cuda" } else { "mpi" },
         settings: &["panic='abort'", &apart],
+        linker_flags: &[],
         compiler: Some(&compiler_without_libraries(headers, out)),
     };
     library.build(out)

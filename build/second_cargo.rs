@@ -13,6 +13,7 @@ pub struct SharedLibrary<'a> {
     pub features: &'a str,
     /// Of cargo's profile. A packaged crate has lost the workspace's.
     pub settings: &'a [&'a str],
+    pub linker_flags: &'a [&'a str],
     /// For `MPICC`.
     pub compiler: Option<&'a Path>,
 }
@@ -35,6 +36,7 @@ impl SharedLibrary<'_> {
         for setting in ["debug=false", "strip=true"].iter().chain(self.settings) {
             cargo.arg(format!("--config=profile.{profile}.{setting}"));
         }
+        cargo.arg("--").args(self.linker_flags.iter().map(|flag| format!("-Clink-arg={flag}")));
         cargo
             .envs(self.compiler.map(|compiler| ("MPICC", compiler)))
             .env_remove("MPI_PKG_CONFIG")

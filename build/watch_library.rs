@@ -17,7 +17,45 @@ pub fn build() {
         features: "preload",
         settings: &["opt-level=3", "debug-assertions=false", "overflow-checks=false", "codegen-units=1", "lto=true"],
         compiler: None,
+        // It has an exit handler, so NCCL must not unload it.
+        linker_flags: &["-Wl,-z,nodelete"],
     };
-    let bytes = if is_wanted { library.build(&out) } else { Vec::new() };
+    let bytes = if is_wanted { for_any_glibc(library.build(&out)) } else { Vec::new() };
     std::fs::write(out.join("watch.so"), bytes).expect("OUT_DIR is writable");
+}
+
+/// Takes the symbol versions out of a 64-bit little-endian ELF library, and makes what it imports weak.
+///
+/// The loader would otherwise refuse to start a program under an older glibc, as in a container. The library calls only
+/// old functions. The newer ones are there for parts of `std` that it never reaches.
+fn for_any_glibc(mut elf: Vec<u8>) -> Vec<u8> {
+    const SHT_DYNAMIC: usize = 6;
+    const SHT_DYNSYM: usize = 11;
+    const STB_WEAK: u8 = 2;
+    /// `DT_VERSYM`, `DT_VERNEED` and `DT_VERNEEDNUM`.
+    const VERSION_TAGS: [usize; 3] = [0x6fff_fff0, 0x6fff_fffe, 0x6fff_ffff];
+    /// The loader ignores it.
+    const DT_CHECKSUM: u64 = 0x6fff_fdf8;
+    let original = elf.clone();
+    let number = |at: usize, width: usize| {
+        original[at..at + width].iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte))
+    };
+    for header in (0..number(0x3c, 2)).map(|index| number(0x28, 8) + index * number(0x3a, 2)) {
+        let (start, size) = (number(header + 0x18, 8), number(header + 0x20, 8));
+        match number(header + 4, 4) {
+            SHT_DYNSYM => {
+                for symbol in (start..start + size).step_by(24).skip(1).filter(|symbol| number(symbol + 6, 2) == 0) {
+                    elf[symbol + 4] = STB_WEAK << 4 | elf[symbol + 4] & 15;
+                }
+            }
+            SHT_DYNAMIC => {
+                for entry in (start..start + size).step_by(16).filter(|&entry| VERSION_TAGS.contains(&number(entry, 8)))
+                {
+                    elf[entry..entry + 8].copy_from_slice(&DT_CHECKSUM.to_le_bytes());
+                }
+            }
+            _ => {}
+        }
+    }
+    elf
 }

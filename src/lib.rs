@@ -34,7 +34,7 @@ pub mod internals {
     pub use crate::analysis::{Analysis, Source};
     pub use crate::palette::magnitude;
     pub use crate::tui::{Control, Dashboard, Theme};
-    pub use crate::watch::{messages, tally::Tally, watcher::reader::Reader};
+    pub use crate::watch::{folder, host::reader, picture::Picture, state};
 }
 
 /// Runs collscope with this process's arguments.

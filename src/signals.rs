@@ -19,7 +19,12 @@ impl Signals {
     }
 
     pub fn interrupt(&self) {
-        self.0.store(SIGINT as usize, Ordering::SeqCst);
+        self.note(SIGINT);
+    }
+
+    /// For a process that takes its signals in another way.
+    pub fn note(&self, signal: i32) {
+        self.0.store(signal as usize, Ordering::SeqCst);
     }
 
     pub fn received(&self) -> Option<i32> {

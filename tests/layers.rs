@@ -19,19 +19,8 @@ const MEASURING: [&[&str]; 7] =
 const PRESENTING: [&[&str]; 4] = [&["analysis"], &["import"], &["report"], &["tui"]];
 /// The library that goes into a user's job, which has no other crate of collscope's under it.
 const PRELOADED: [&[&str]; 3] = [&["calls", "segment"], &["writer"], &["preload"]];
-const MAY_BE_UNSAFE: [&str; 11] = [
-    "control",
-    "sockets",
-    "mpi_loader",
-    "mpi",
-    "gpu",
-    "backend",
-    "entry",
-    "rank_program",
-    "segment",
-    "preload",
-    "shared_memory",
-];
+const MAY_BE_UNSAFE: [&str; 11] =
+    ["control", "sockets", "mpi_loader", "mpi", "gpu", "backend", "entry", "rank_program", "segment", "preload", "raw"];
 
 struct SourceFile {
     path: PathBuf,

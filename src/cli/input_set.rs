@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use walkdir::{DirEntry, WalkDir};
 
 use super::inputs::{self, Contents};
+use super::{hosts_files, say};
 use crate::analysis::Source;
 use crate::import::flight_recorder::{self, Dump};
 use crate::import::{Hints, ImportError};
@@ -27,11 +28,12 @@ pub struct Input {
     is_in_folder: bool,
 }
 
-/// Each folder's files, in order of name and without the hidden ones.
+/// Each folder's files, in order of name and without the hidden ones. A folder of a watched job's hosts stays whole.
 pub fn expand(paths: &[PathBuf]) -> Result<Vec<Input>> {
+    hosts_files::recover(paths).iter().for_each(|notice| say(&format!("collscope: {notice}")));
     let mut found = Vec::new();
     for path in paths {
-        if !path.is_dir() {
+        if !path.is_dir() || hosts_files::has_host_files(path) {
             found.push((path.clone(), false));
             continue;
         }
@@ -65,7 +67,13 @@ pub fn load(all: &[Input], hints: &Hints, is_lenient: bool) -> Result<Vec<Source
     let (mut sources, mut errors) = (Vec::new(), Vec::new());
     // Flight-recorder dumps whose paths differ only in the rank are one job.
     let mut jobs: BTreeMap<PathBuf, BTreeMap<Rank, Dump>> = BTreeMap::new();
-    for input in all {
+    let of_hosts: Vec<&Input> = all.iter().filter(|input| input.path.is_dir()).collect();
+    if let Some(first) = of_hosts.first() {
+        let profile = hosts_files::join(of_hosts.iter().map(|input| input.path.clone()).collect());
+        sources
+            .push(Source::saved(first.name.clone(), profile.with_context(|| inputs::cannot_read(&first.path))?.into()));
+    }
+    for input in all.iter().filter(|input| !input.path.is_dir()) {
         let read = |contents| match contents {
             Contents::Dump(dump) => {
                 let name = inputs::short_name(&input.path);

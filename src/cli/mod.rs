@@ -4,6 +4,7 @@ mod args;
 mod doctor;
 mod documents;
 mod files;
+mod hosts_files;
 mod input_set;
 mod inputs;
 #[cfg(feature = "mpi")]
@@ -45,8 +46,6 @@ pub enum Exit {
     WrongResults,
     JobFailed,
     Signal(i32),
-    /// As a watched program did.
-    Program(i32),
 }
 
 impl From<Exit> for ExitCode {
@@ -58,7 +57,6 @@ impl From<Exit> for ExitCode {
             Exit::WrongResults => 3,
             Exit::JobFailed => 4,
             Exit::Signal(number) => 128 + number as u8,
-            Exit::Program(code) => code as u8,
         })
     }
 }
@@ -110,11 +108,11 @@ fn dispatch(subcommand: Subcommand) -> Result<Exit> {
         #[cfg(feature = "mpi")]
         Subcommand::Tune(arguments) => return tune::tune(&arguments),
         #[cfg(feature = "mpi")]
-        Subcommand::Recorder { orders, updates } => crate::watch::record(&orders, &updates, recording::keep)?,
+        Subcommand::Keeper { config } => watch::be_keeper(&config)?,
         #[cfg(feature = "mpi")]
-        Subcommand::Watcher { config } => {
-            match crate::watch::watcher::watch(&crate::watch::messages::WatcherConfig::from_arguments(&config)?)? {}
-        }
+        Subcommand::Writer { config } => watch::be_writer(&config)?,
+        #[cfg(feature = "mpi")]
+        Subcommand::Starter { config } => watch::be_starter(&config)?,
         #[cfg(feature = "mpi")]
         Subcommand::Supervisor { config } => return run::supervise(&config),
         #[cfg(feature = "mpi")]
@@ -125,8 +123,9 @@ fn dispatch(subcommand: Subcommand) -> Result<Exit> {
         Subcommand::Run(_)
         | Subcommand::Watch(_)
         | Subcommand::Tune(_)
-        | Subcommand::Recorder { .. }
-        | Subcommand::Watcher { .. }
+        | Subcommand::Keeper { .. }
+        | Subcommand::Writer { .. }
+        | Subcommand::Starter { .. }
         | Subcommand::Guard { .. }
         | Subcommand::Supervisor { .. }
         | Subcommand::Rank { .. } => {

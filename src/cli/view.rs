@@ -1,8 +1,8 @@
 //! `collscope view`: profiles and logs on the dashboard.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 
@@ -10,12 +10,17 @@ use super::args::ViewArgs;
 use super::input_set::{self, Input};
 use super::piped::Piped;
 use super::screen::{self, Feed};
-use super::{Exit, files, inputs};
+use super::{Exit, files, hosts_files, inputs};
 use crate::analysis::{Analysis, Source};
 use crate::import::{Hints, ImportError};
-use crate::model::Profile;
+use crate::model::{Origin, Profile};
 use crate::report::{self, Format};
 use crate::signals::Signals;
+
+/// A checkpoint that has not changed for this long is of a run that was killed.
+const SILENCE: Duration = Duration::from_secs(20);
+/// After this long without one, the viewer looks whether a watched job's keeper has gone.
+const KEEPER_OVERDUE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 struct Files {
@@ -25,6 +30,10 @@ struct Files {
     followed: Option<PathBuf>,
     /// When that was last changed, and its length, as of the last read.
     version: Option<(SystemTime, u64)>,
+    /// Whether the user asked for that, so that it is followed however long it rests.
+    is_awaited: bool,
+    last_look: Option<Instant>,
+    recovery: Option<std::thread::JoinHandle<Vec<String>>>,
     /// With the index of its source.
     piped: Option<(usize, Piped)>,
     is_fresh: bool,
@@ -32,12 +41,41 @@ struct Files {
     failure: Option<anyhow::Error>,
 }
 
+fn version_of(path: &Path) -> Option<(SystemTime, u64)> {
+    // Opening it, unlike asking about it, gets past NFS's cache.
+    let found = std::fs::File::open(path).ok()?.metadata().ok()?;
+    Some((found.modified().ok()?, found.len()))
+}
+
+/// For a profile without an ending. A watched job has its folder for as long as it runs.
+fn is_running(path: &Path, profile: &Profile) -> bool {
+    if profile.origin == Origin::Watch && cfg!(feature = "mpi") {
+        return hosts_files::job_of(path).is_some();
+    }
+    version_of(path).is_some_and(|(changed, _)| changed.elapsed().unwrap_or_default() < SILENCE)
+}
+
 impl Files {
     fn open(arguments: &ViewArgs, is_watched: bool) -> Result<Self> {
         let all = input_set::expand(&arguments.inputs.files)?;
-        let mut opened = Self { hints: arguments.inputs.hints(), is_fresh: true, ..Self::default() };
+        let mut opened =
+            Self { hints: arguments.inputs.hints(), is_awaited: arguments.follow, is_fresh: true, ..Self::default() };
         if !arguments.follow && !all.iter().any(|input| files::is_stdin(&input.path)) {
-            opened.sources = input_set::load(&all, &opened.hints, true)?;
+            // Until its first checkpoint, a job's path has nothing, or an earlier job's profile.
+            let saved = || inputs::load(&all[0].path, &opened.hints).ok();
+            let blank =
+                hosts_files::job_of(&all[0].path).filter(|job| saved().is_none_or(|saved| saved.started < job.started));
+            let others = &all[blank.is_some().into()..];
+            opened.sources.extend(blank.map(|blank| Source::saved(all[0].name.clone(), blank.into())));
+            if !others.is_empty() {
+                opened.sources.extend(input_set::load(others, &opened.hints, true)?);
+            }
+            let first = &mut opened.sources[0];
+            if first.name == all[0].name && first.profile.origin != Origin::Import && first.profile.ending.is_none() {
+                first.live = is_running(&all[0].path, &first.profile);
+                opened.version = version_of(&all[0].path).filter(|_| others.len() < all.len());
+                opened.followed = Some(all[0].path.clone());
+            }
             return Ok(opened);
         }
         for (index, Input { path, name, .. }) in all.iter().enumerate() {
@@ -62,14 +100,24 @@ impl Files {
     }
 
     fn reload(&mut self) -> Option<()> {
-        let path = self.followed.as_ref()?;
-        let found = path.metadata().ok()?;
-        let version = Some((found.modified().ok()?, found.len()));
-        if std::mem::replace(&mut self.version, version) != version {
-            match inputs::load(path, &self.hints) {
+        let path = self.followed.clone()?;
+        let (version, last_look) = (version_of(&path), *self.last_look.get_or_insert_with(Instant::now));
+        if std::mem::replace(&mut self.version, version) != version && version.is_some() {
+            match inputs::load(&path, &self.hints) {
                 Ok(profile) => self.replace(0, profile),
                 Err(error) => self.notice = Some(format!("{error:#}")),
             }
+            self.sources[0].live &= self.is_awaited || is_running(&path, &self.sources[0].profile);
+            self.last_look = None;
+        } else if self.sources[0].live && last_look.elapsed() > KEEPER_OVERDUE {
+            self.last_look = None;
+            if !self.is_awaited && !is_running(&path, &self.sources[0].profile) && version_of(&path) == version {
+                (self.sources[0].live, self.is_fresh) = (false, true);
+            }
+            if let Some(done) = self.recovery.take_if(|recovery| recovery.is_finished()) {
+                self.notice = done.join().unwrap_or_default().pop().or(self.notice.take());
+            }
+            self.recovery.get_or_insert_with(|| std::thread::spawn(|| hosts_files::recover(&[path])));
         }
         Some(())
     }

@@ -1,30 +1,33 @@
-//! `collscope watch`: start a user's job under a recorder, show it, and end as it ended.
+//! `collscope watch`: start a user's job, show it, and end as it ended.
 
-use std::hash::{BuildHasher, RandomState};
-use std::io::{self, IsTerminal, Write};
-use std::path::Path;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::args::WatchArgs;
-use super::recording::{blank_profile, claim_output};
+use super::recording::{self, blank_profile};
 use super::screen::{self, Feed};
-use super::{Exit, inputs, say};
+use super::{Exit, files, inputs, say};
 use crate::analysis::{Analysis, Source};
 use crate::launch::{self, Launcher};
 use crate::model::{Origin, Profile};
+use crate::output::Output;
 use crate::signals::Signals;
 use crate::text::{ascii_twin, printable};
 use crate::tui::Control;
-use crate::watch::messages::WatcherConfig;
-use crate::watch::{Order, Outcome, RecorderConfig, Recording, folder_beside, watcher};
-use crate::{report, store};
+use crate::watch::folder::{self, JobFile};
+use crate::watch::front::{self, Job, command, companion};
+use crate::watch::host::WriterConfig;
+use crate::watch::keeper::{KeeperConfig, Outcome};
+use crate::watch::starter::{self, StarterConfig};
+use crate::watch::state::wall_clock;
+use crate::{report, store, wire};
 
 /// A watched job as the source of what is on screen.
 struct WatchedJob {
-    recording: Recording,
+    job: Job,
     latest: Source,
     baseline: Option<Source>,
     has_been_shown: bool,
@@ -39,7 +42,7 @@ impl WatchedJob {
 impl Feed for WatchedJob {
     fn changed(&mut self) -> Option<Vec<Source>> {
         let is_first = !std::mem::replace(&mut self.has_been_shown, true);
-        match self.recording.changed() {
+        match self.job.changed() {
             Some(profile) => (self.latest.live, self.latest.profile) = (profile.ending.is_none(), profile.into()),
             None if is_first => {}
             None => return None,
@@ -48,18 +51,16 @@ impl Feed for WatchedJob {
     }
 
     fn is_over(&self) -> bool {
-        self.recording.outcome().is_some()
+        self.job.is_over()
     }
 
     fn has_failed(&self) -> bool {
         let has_nothing = !self.latest.live && self.latest.profile.is_empty();
-        has_nothing
-            || self.recording.needs_terminal()
-            || matches!(self.recording.outcome(), Some(Outcome::NotStarted(_)))
+        has_nothing || self.job.needs_terminal()
     }
 
     fn notice(&mut self) -> Option<String> {
-        self.recording.take_notice()
+        self.job.take_notice()
     }
 
     fn control(&self) -> Control {
@@ -67,83 +68,114 @@ impl Feed for WatchedJob {
     }
 
     fn end_job(&mut self) {
-        self.recording.orders()(Order::EndJob);
+        self.job.end();
     }
 }
 
 pub fn watch(arguments: &WatchArgs) -> Result<Exit> {
-    watcher::require_library()?;
+    crate::watch::require_library()?;
     refuse_a_launcher_as_program(arguments)?;
-    let wants_launch = arguments.np.is_some() || arguments.launcher.is_some();
     // A one-task step, such as a script under srun, may launch a job of its own.
-    let launched = launch::started_as_rank().filter(|launched| launched.size != Some(1));
-    if let Some(launched) = launched.filter(|_| wants_launch) {
+    let Some(launched) = launch::started_as_rank().filter(|launched| launched.size != Some(1)) else {
+        return launch_and_show(arguments);
+    };
+    if arguments.np.is_some() || arguments.launcher.is_some() {
         bail!(
             "{} has already started the ranks: drop --np and --launcher, or start collscope by itself",
             launched.launcher
         );
     }
-    let inbox = launched.map(|_| folder_beside(arguments.output.as_deref())).transpose()?;
-    let mut watcher =
-        WatcherConfig { job: 0, program: arguments.program.clone(), folder: None, forwards_signals: false };
-    if launched.is_some_and(|launched| launched.rank > 0) {
-        match watcher::watch(&WatcherConfig { folder: inbox, ..watcher })? {}
-    }
-
-    let claim = claim_output(arguments.output.as_deref(), arguments.baseline.as_deref())?;
-    let output = &claim.path;
-    let baseline = arguments.baseline.as_deref().map(inputs::load_baseline).transpose()?;
-    let launcher = Launcher::for_program(arguments.launcher.as_deref(), arguments.np, &arguments.program)?;
-    // Under the user's own launcher the job's output cannot be held back, and would run over a dashboard.
-    let has_dashboard =
-        launched.is_none() && screen::wants_dashboard(&arguments.display) && std::fs::File::open("/dev/tty").is_ok();
-    let shares_terminal = launched.is_none() && !has_dashboard && io::stdin().is_terminal();
-    if launched.is_none() {
-        watcher.job = RandomState::new().hash_one(std::process::id()) as u32;
-        watcher.forwards_signals = shares_terminal && launcher.is_empty();
-    }
-    let blank = Profile { label: arguments.label.clone(), ..blank_profile(Origin::Watch, arguments.program.len()) };
-    let config = RecorderConfig {
-        launcher,
-        watcher,
-        inbox,
-        output: output.clone(),
-        blank_profile: store::to_json(&blank),
-        hang_timeout: if arguments.timeout.is_zero() { Duration::MAX } else { arguments.timeout },
-        has_dashboard,
-        shares_process_group: launched.is_some() || shares_terminal,
-    };
-    let recording = Recording::start(&config, has_dashboard && io::stdin().is_terminal())?;
-
-    // Only now, so that the job has inherited the signals that are ignored.
-    let signals = Signals::catch()?;
-    let forwarded: &[i32] = match (launched, shares_terminal) {
-        (Some(_), _) => &[],
-        (None, true) => &[SIGTERM, SIGUSR1, SIGUSR2],
-        (None, false) => &[SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2],
-    };
-    let (mut caught, order) =
-        (signal_hook::iterator::Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?, recording.orders());
-    std::thread::spawn(move || {
-        caught.forever().filter(|number| forwarded.contains(number)).for_each(|number| order(Order::Signal(number)))
-    });
-
-    let latest = Source { live: true, ..Source::saved(output.display().to_string(), blank.into()) };
-    let mut job = WatchedJob { recording, latest, baseline, has_been_shown: false };
-    if has_dashboard && let Err(error) = screen::dashboard(&mut job, &arguments.display, true, &signals) {
-        say(&format!("collscope: the dashboard failed, and the job goes on: {error:#}"));
-    }
-    match job.recording.finish()? {
-        Outcome::NotStarted(reason) => bail!(reason),
-        Outcome::Ended { exit_code, saved_at } => {
-            job.changed();
-            let _ = summarise(&Analysis::of(job.sources()), saved_at.as_deref(), arguments.display.ascii);
-            Ok(Exit::Program(exit_code))
+    let folder = folder::agreed_beside(&arguments.output.clone().unwrap_or_else(|| default_folder().join("profile")))?;
+    if launched.rank == 0 {
+        let output = claim_output(arguments)?;
+        let config = prepare(arguments, folder.clone(), &output)?;
+        if let Err(error) = companion::start_beside_first_rank(config, arguments.display.ascii) {
+            say(&format!(
+                "collscope: no checkpoints are saved ({error}). For the profile, run collscope report {}",
+                output.path.display()
+            ));
         }
+        // A fresh name stays claimed for the keeper.
+        std::mem::forget(output);
+    }
+    let config =
+        StarterConfig { program: arguments.program.clone(), writer: WriterConfig { folder, awaits_folder: true } };
+    starter::become_program(&config, launched.rank == 0)
+}
+
+/// Where a profile without a name goes. A job may well run in a folder that it cannot write to.
+fn default_folder() -> PathBuf {
+    if rustix::fs::access(".", rustix::fs::Access::WRITE_OK).is_ok() { PathBuf::new() } else { std::env::temp_dir() }
+}
+
+fn claim_output(arguments: &WatchArgs) -> Result<Output> {
+    match &arguments.output {
+        Some(path) => files::claim_profile(path, arguments.baseline.as_deref()),
+        None => Output::fresh(&default_folder(), "json").context("cannot save the profile: name a file with -J"),
     }
 }
 
-/// One watcher would then stand for all ranks, and none would be on the other hosts.
+/// Makes the job's folder.
+fn prepare(arguments: &WatchArgs, folder: PathBuf, output: &Output) -> Result<KeeperConfig> {
+    let blank = Profile { label: arguments.label.clone(), ..blank_profile(Origin::Watch, arguments.program.len()) };
+    let job = JobFile {
+        profile_name: output.path.file_name().unwrap_or_default().into(),
+        blank_profile: store::to_json(&blank),
+        started: wall_clock(),
+        hang_timeout: if arguments.timeout.is_zero() { Duration::MAX } else { arguments.timeout },
+    };
+    job.create(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    Ok(KeeperConfig { folder, output: output.path.clone(), job })
+}
+
+fn launch_and_show(arguments: &WatchArgs) -> Result<Exit> {
+    let output = claim_output(arguments)?;
+    let baseline = arguments.baseline.as_deref().map(inputs::load_baseline).transpose()?;
+    let launcher = Launcher::for_program(arguments.launcher.as_deref(), arguments.np, &arguments.program)?;
+    let has_dashboard = screen::wants_dashboard(&arguments.display) && std::fs::File::open("/dev/tty").is_ok();
+    let folder = folder::new_beside(&output.path)?;
+    let command =
+        command::of_job(&launcher, &arguments.program, &WriterConfig { folder: folder.clone(), awaits_folder: false })?;
+    let (config, signals) = (prepare(arguments, folder.clone(), &output)?, Signals::default());
+    let blank = store::parse(&config.job.blank_profile)?;
+    let job = Job::start(command, config, has_dashboard, signals.clone(), recording::keep).map_err(|error| {
+        folder::remove(&folder);
+        let program = launcher.first().map_or("collscope", String::as_str);
+        anyhow!("cannot start the launcher '{program}': {error}. Check its name, and that its module is loaded.")
+    })?;
+    let latest = Source { live: true, ..Source::saved(output.path.display().to_string(), blank.into()) };
+    let mut watched = WatchedJob { job, latest, baseline, has_been_shown: false };
+    if has_dashboard
+        && let Err(error) = Job::with_dashboard(|| screen::dashboard(&mut watched, &arguments.display, true, &signals))
+    {
+        say(&format!("collscope: the dashboard failed, and the job goes on: {error:#}"));
+    }
+    let (status, saved_at) = watched.job.finish();
+    watched.changed();
+    let _ = summarise(&Analysis::of(watched.sources()), saved_at.as_deref(), arguments.display.ascii);
+    drop(output);
+    front::end_like(status)
+}
+
+const OTHER_VERSION: &str = "it was started by another version of collscope";
+
+pub fn be_keeper(config: &str) -> Result<()> {
+    let print = |Outcome { profile, saved_at }, is_ascii| {
+        let name = saved_at.as_ref().map(|path| path.display().to_string()).unwrap_or_default();
+        let _ = summarise(&Analysis::of(vec![Source::saved(name, profile.into())]), saved_at.as_deref(), is_ascii);
+    };
+    Ok(companion::serve(&wire::from_word(config).context(OTHER_VERSION)?, recording::keep, print)?)
+}
+
+pub fn be_writer(config: &str) -> Result<()> {
+    Ok(crate::watch::host::serve(&wire::from_word(config).context(OTHER_VERSION)?)?)
+}
+
+pub fn be_starter(config: &[String]) -> Result<()> {
+    starter::become_program(&StarterConfig::from_arguments(config)?, false)
+}
+
+/// No other host would then have a writer.
 fn refuse_a_launcher_as_program(arguments: &WatchArgs) -> Result<()> {
     let name = Path::new(&arguments.program[0]).file_name().unwrap_or_default().to_string_lossy();
     if ["mpirun", "mpiexec", "srun", "aprun", "jsrun"].contains(&name.split('.').next().unwrap_or_default()) {

@@ -23,7 +23,6 @@ mod triage;
 mod variants;
 
 pub use ancestors::{lineage, stale_variables, started_as_rank};
-pub use checkpoint::keep_saving;
 pub use guard::guard;
 pub use launcher::{Launcher, harmless_command, named_mpi, uses_srun};
 pub use legal_job::Fault;
@@ -32,6 +31,5 @@ pub use mpi_search::{Candidate, MpiFamily};
 pub use mpirun::{Mpirun, library_candidates};
 pub use rank_program::{become_rank, describe_mpi, parameters};
 pub use session::{Arena, Jobs, Session};
-pub use shared::Shared;
 pub use supervisor::{dismiss, supervise};
 pub use variants::{Contender, Contest, Referee, VariantSpec};

@@ -7,12 +7,12 @@ use std::path::Path;
 use addr2line::Loader;
 use object::{Object, ObjectSymbol, ReadCache};
 
-use super::messages::Module;
+use super::state::Module;
 use crate::text::printable;
 
 const LONGEST_FUNCTION: usize = 120;
 
-/// Names return addresses, from the recorder's copy of each file. Ranks are spared reading debug information.
+/// Names return addresses, from the reader's copy of each file. Ranks are spared reading debug information.
 #[derive(Default)]
 pub struct Symbols(HashMap<Module, Option<Binary>>);
 

@@ -1,26 +1,62 @@
-//! Where the user starts the launcher, only rank 0's output reaches collscope. The other watchers leave their messages
-//! as files in a folder beside the profile.
+//! The folder beside the profile, with one file that describes the job and one for each host's state.
+//!
+//! Each side keeps its files open, so that one write or one reading is one call to the file system.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, File, TryLockError};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
 
-const MOST_UNREAD: u64 = 4;
+use memmap2::MmapMut;
+use serde::{Deserialize, Serialize};
 
-/// All ranks of one job come to the same name without a word between them, and another job to another.
-pub fn folder_beside(output: Option<&Path>) -> io::Result<PathBuf> {
+use super::state::{HostState, wall_clock};
+use crate::probe::System;
+use crate::units::Nanos;
+use crate::wire;
+
+pub const PREFIX: &str = ".collscope-watch-";
+const JOB_FILE: &str = "job";
+const HOST_EXTENSION: &str = "collscope-host";
+/// The pauses between a writer's looks for a folder that rank 0 has yet to make.
+const PAUSES_MS: [u64; 8] = [10, 30, 100, 200, 400, 800, 1500, 3000];
+
+/// What only the process that started the job knows.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct JobFile {
+    /// The name of the profile beside the folder.
+    pub profile_name: OsString,
+    /// A profile's JSON, without results.
+    pub blank_profile: Vec<u8>,
+    /// By the wall clock.
+    pub started: Nanos,
+    pub hang_timeout: Duration,
+}
+
+fn named_after(job: impl Hash, output: &Path) -> io::Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    (job, output.file_name()).hash(&mut hasher);
+    Ok(std::path::absolute(output)?.with_file_name(format!("{PREFIX}{:x}", hasher.finish())))
+}
+
+/// For a job that collscope launches.
+pub fn new_beside(output: &Path) -> io::Result<PathBuf> {
+    named_after((System::host_name(), std::process::id(), wall_clock().0), output)
+}
+
+/// Under the user's own launcher, all ranks come to the same name without a word between them, and another job to another.
+pub fn agreed_beside(output: &Path) -> io::Result<PathBuf> {
     let variable = |name| std::env::var(name).ok();
     let job = ["PMIX_NAMESPACE", "I_MPI_HYDRA_UUID", "PALS_APID", "FLUX_JOB_ID"]
         .into_iter()
         .find_map(variable)
         .or_else(hydra_control_port)
         .or_else(|| Some(format!("{}.{}", variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?)));
-    let mut hasher = DefaultHasher::new();
-    (job, output.and_then(Path::file_name)).hash(&mut hasher);
-    Ok(std::path::absolute(output.unwrap_or(Path::new("profile")))?
-        .with_file_name(format!(".collscope-watch-{:x}", hasher.finish())))
+    named_after(job, output)
 }
 
 /// MPICH's launcher gives a job no name, but tells each of its proxies where to call it.
@@ -31,52 +67,149 @@ fn hydra_control_port() -> Option<String> {
     })
 }
 
-/// Returns once the message is there. That takes until the folder exists, is being read, and has room on its disk.
-pub fn leave(folder: &Path, sender: usize, number: u64, message: &str) {
-    let path = |number: u64| folder.join(format!("{sender}-{number}"));
-    let (draft, is_behind) =
-        (path(number).with_extension("draft"), || number >= MOST_UNREAD && path(number - MOST_UNREAD).exists());
-    while is_behind() || fs::write(&draft, message).and_then(|()| fs::rename(&draft, path(number))).is_err() {
-        std::thread::sleep(Duration::from_millis(50));
+/// Where a host writes that cannot see the folder.
+pub fn local_twin(folder: &Path) -> PathBuf {
+    std::env::temp_dir().join(folder.file_name().unwrap_or_default().to_string_lossy().trim_start_matches('.'))
+}
+
+fn host_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == HOST_EXTENSION))
+}
+
+pub fn has_host_files(folder: &Path) -> bool {
+    host_files(folder).next().is_some()
+}
+
+impl JobFile {
+    pub fn create(&self, folder: &Path) -> io::Result<()> {
+        fs::create_dir_all(folder)?;
+        fs::write(folder.join(JOB_FILE), wire::to_word(self))
+    }
+
+    pub fn read(folder: &Path) -> Option<Self> {
+        wire::from_word(fs::read(folder.join(JOB_FILE)).ok()?)
     }
 }
 
-/// The recorder's side. The folder is removed when this is dropped.
-pub struct Inbox {
-    folder: PathBuf,
-    /// By sender.
-    next_numbers: HashMap<String, u64>,
+/// The right to save the job's profile, for as long as the file is open. `None` while another process has it, or once the
+/// folder has gone. A file system without locks gives it to all.
+pub fn lock(folder: &Path) -> Option<File> {
+    let file = File::options().write(true).open(folder.join(JOB_FILE)).ok()?;
+    (!matches!(file.try_lock(), Err(TryLockError::WouldBlock))).then_some(file)
 }
 
-impl Inbox {
-    pub fn create(folder: &Path) -> io::Result<Self> {
-        let _ = fs::remove_dir_all(folder);
-        fs::create_dir(folder).map(|()| Self { folder: folder.into(), next_numbers: HashMap::new() })
+/// NFS keeps a file that a writer on this host still has open under another name, so this may take a few tries.
+pub fn remove(folder: &Path) {
+    for pause in &PAUSES_MS[..5] {
+        if fs::remove_dir_all(folder).is_ok() || !folder.exists() {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(*pause));
+    }
+}
+
+/// The writer's side of one host's file.
+pub struct HostFile(File);
+
+impl HostFile {
+    fn create(folder: &Path, host: &str) -> io::Result<(Self, PathBuf)> {
+        let path = folder.join(format!("{host}-{}.{HOST_EXTENSION}", std::process::id()));
+        // A network file system would otherwise keep what is written on this host.
+        let file = File::options().write(true).create(true).truncate(true).custom_flags(libc::O_DSYNC).open(&path)?;
+        Ok((Self(file), path))
     }
 
-    /// Each sender's in the order in which it wrote them.
-    pub fn collect(&mut self) -> Vec<String> {
-        let mut messages = Vec::new();
-        let names = fs::read_dir(&self.folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|entry| entry.file_name().into_string().ok());
-        for sender in names.filter_map(|name| Some(name.split_once('-')?.0.to_owned())) {
-            let next = self.next_numbers.entry(sender.clone()).or_default();
-            let path = |number: u64| self.folder.join(format!("{sender}-{number}"));
-            while let Ok(message) = fs::read_to_string(path(*next)) {
-                let _ = fs::remove_file(path(*next));
-                messages.push(message);
-                *next += 1;
+    pub fn in_local(folder: &Path, host: &str) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        Ok(Self::create(folder, host)?.0)
+    }
+
+    /// The job's file shows that the folder is the shared one, and not this host's own at the same path.
+    pub fn in_shared(folder: &Path, host: &str, may_come: bool) -> io::Result<Self> {
+        if !may_come {
+            return Ok(Self::create(folder, host)?.0);
+        }
+        // Making the folder and a file, unlike looking for them, gets past NFS's cache of what does not exist.
+        for pause in PAUSES_MS {
+            let _ = fs::create_dir(folder);
+            let (file, path) = Self::create(folder, host)?;
+            if folder.join(JOB_FILE).exists() {
+                return Ok(file);
+            }
+            drop(file);
+            fs::remove_file(path)?;
+            std::thread::sleep(Duration::from_millis(pause));
+        }
+        let _ = fs::remove_dir(folder);
+        Err(io::Error::other("rank 0 has another folder there"))
+    }
+
+    /// Returns the length. A reader that meets half of a write finds its checksum wrong, and keeps what it had.
+    pub fn write(&self, state: &HostState) -> io::Result<usize> {
+        let line = wire::to_word(state) + "\n";
+        self.0.write_all_at(line.as_bytes(), 0).map(|()| line.len())
+    }
+}
+
+/// The readers' side of all hosts' files.
+pub struct HostFiles {
+    folders: Vec<PathBuf>,
+    open: BTreeMap<PathBuf, Opened>,
+    /// On whole pages, as direct reading needs.
+    buffer: MmapMut,
+}
+
+struct Opened {
+    number: usize,
+    /// Closed once the host's ranks have ended.
+    file: Option<File>,
+    written: Nanos,
+}
+
+impl HostFiles {
+    pub fn of(folders: Vec<PathBuf>) -> io::Result<Self> {
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+        let _ = rustix::process::setrlimit(
+            rustix::process::Resource::Nofile,
+            rustix::process::Rlimit { current: limit.maximum, ..limit },
+        );
+        Ok(Self { folders, open: BTreeMap::new(), buffer: MmapMut::map_anon(1 << 20)? })
+    }
+
+    /// How many files a reading reads.
+    pub fn unfinished(&self) -> usize {
+        self.open.values().filter(|opened| opened.file.is_some()).count()
+    }
+
+    /// Gives each state that has changed to `take`, with a number for its file.
+    pub fn read(&mut self, mut take: impl FnMut(usize, HostState)) {
+        for path in self.folders.iter().flat_map(|folder| host_files(folder)) {
+            // Reading directly gets past a network file system's cache.
+            let direct = || File::options().read(true).custom_flags(libc::O_DIRECT).open(&path);
+            if !self.open.contains_key(&path)
+                && let Ok(file) = direct().or_else(|_| File::open(&path))
+            {
+                self.open.insert(path, Opened { number: self.open.len(), file: Some(file), written: Nanos(0) });
             }
         }
-        messages
+        for opened in self.open.values_mut() {
+            let state = opened.file.as_ref().and_then(|file| read_state(file, &mut self.buffer));
+            if let Some(state) = state.filter(|state| state.written != opened.written) {
+                opened.written = state.written;
+                opened.file.take_if(|_| state.is_last);
+                take(opened.number, state);
+            }
+        }
     }
 }
 
-impl Drop for Inbox {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.folder);
+fn read_state(file: &File, buffer: &mut MmapMut) -> Option<HostState> {
+    loop {
+        let length = file.read_at(buffer, 0).ok()?;
+        if length < buffer.len() {
+            return wire::from_word(buffer[..length].split(|&byte| byte == b'\n').next()?);
+        }
+        *buffer = MmapMut::map_anon(4 * length).ok()?;
     }
 }

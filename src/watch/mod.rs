@@ -1,17 +1,23 @@
-//! `collscope watch`, apart from the library in the program: a watcher beside each rank, and one recorder.
+//! `collscope watch`, apart from the library in the program.
 //!
 //! ```text
-//! front end ── recorder ── launcher ── watcher ── program
+//! front end ── launcher ── starter, which becomes the program      on each host: a writer ──> its file in the folder
+//!     └─ keeper <── the folder
 //! ```
 //!
-//! The job's output goes through the recorder and not the front end, so the job goes on whatever becomes of the dashboard.
+//! The job's descriptors are its own, and no process of collscope stands between the launcher and a rank.
 
 mod binaries;
-mod folder;
-pub mod messages;
-mod recorder;
+pub mod folder;
+pub mod front;
+pub mod host;
+pub mod keeper;
+mod library_file;
+pub mod picture;
+mod raw;
+pub mod recovery;
+pub mod starter;
+pub mod state;
 pub mod tally;
-pub mod watcher;
 
-pub use folder::folder_beside;
-pub use recorder::{Order, Outcome, RecorderConfig, Recording, record};
+pub use library_file::require_library;

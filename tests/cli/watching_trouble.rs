@@ -72,9 +72,8 @@ fn input_output_arguments_preloads_and_the_exit_code_are_the_programs_own() {
     sandbox.write("job", r#"cat; printf '%s|' "$@" "${LD_PRELOAD%%:*}" >&2; exit 7"#);
     sandbox.set("LD_PRELOAD", "libm.so.6");
     for launch in ["", "--np 1"] {
-        let line =
-            format!(r#"sh -c '"$0" watch {launch} -J p.json -- sh job -np "a b" : \$x <input >output' collscope"#);
-        assert_contains(&sandbox.run(&line).exits(7).stderr, "-np|a b|:|$x|libm.so.6|");
+        let line = format!(r#"sh -c '"$0" watch {launch} -J p.json -- sh job -np "a b" \$x <input >output' collscope"#);
+        assert_contains(&sandbox.run(&line).exits(7).stderr, "-np|a b|$x|libm.so.6|");
         assert_eq!(std::fs::read(sandbox.path("output")).unwrap(), std::fs::read(sandbox.path("input")).unwrap());
     }
 }

@@ -29,7 +29,7 @@ operations! {
     WinFence = "Win_fence", WinWait = "Win_wait", WinFlush = "Win_flush", WinFlushAll = "Win_flush_all", WinUnlock = "Win_unlock",
     Start = "Start", Startall = "Startall", Wait = "Wait", Waitall = "Waitall", Waitany = "Waitany", Waitsome = "Waitsome",
     Test = "Test", Testall = "Testall", Testany = "Testany", Testsome = "Testsome", Iprobe = "Iprobe",
-    RequestFree = "Request_free", CommFree = "Comm_free", Init = "Init", Finalize = "Finalize", Abort = "Abort",
+    RequestFree = "Request_free", CommFree = "Comm_free", Init = "Init", Finalize = "Finalize", Spawn = "Comm_spawn", Abort = "Abort",
 }
 
 /// Where an operation's time is counted.

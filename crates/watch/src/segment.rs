@@ -1,33 +1,61 @@
-//! The memory that one watched process writes and its watcher reads. All of it is atomics, and starts as zeros.
+//! The memory that one watched process writes and its host's writer reads. All of it is atomics, and starts as zeros.
 //!
 //! It is part of a file in memory, so it outlives a crash, and only the pages that are used take any room.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 
-/// Holds the path of the file.
-pub const VARIABLE: &str = "COLLSCOPE_WATCH_MEMORY";
-/// Under one watcher, as the workers of one torchrun are.
-pub const MOST_PROCESSES: usize = 64;
-/// The file begins with the count of segments that have been claimed, on the largest page that Linux has.
-pub const HEADER_BYTES: usize = 1 << 16;
-pub const SEGMENT_BYTES: usize = size_of::<Segment>().next_multiple_of(HEADER_BYTES);
+/// Holds `SOCKET:STARTER`: the abstract socket of the host's writer, and the id of the process that started the rank.
+/// On a rank that keeps the job's profile, `:keeper` follows.
+pub const VARIABLE: &str = "COLLSCOPE_WATCH";
+/// Added to the socket's name, for the one that the keeper holds until it has saved the profile.
+pub const KEEPER_SUFFIX: &str = "-keeper";
+
+/// The first byte of what a process says on that socket.
+pub mod request {
+    /// The rank's description follows.
+    pub const JOIN: u8 = b'j';
+    /// A segment's descriptor comes with it.
+    pub const SEGMENT: u8 = b's';
+    /// The exit status follows. The writer closes the connection once the process may go.
+    pub const EXIT: u8 = b'x';
+    /// Something has happened that should be written at once.
+    pub const NEWS: u8 = b'n';
+}
+
+/// The bits of a segment's `notes`.
+pub mod note {
+    pub const HAS_SPAWNED: u64 = 1;
+    pub const UNKNOWN_INTERFACE: u64 = 2;
+    /// MPI was started without the library's knowing, so other calls may pass it by too.
+    pub const BYPASSED: u64 = 4;
+    pub const HAS_PANICKED: u64 = 8;
+    /// `MPI_Init` was seen, so `MPI_Finalize` is due.
+    pub const OWES_FINALIZE: u64 = 16;
+    pub const IS_ABORTING: u64 = 32;
+}
 
 pub const ROWS: usize = 8192;
-pub const CELLS: usize = 256;
+pub const CELLS: usize = 1024;
 pub const LEVELS: usize = 24;
 pub const RING: usize = 128;
 
 /// Times are nanoseconds of `CLOCK_MONOTONIC`.
 #[repr(C)]
 pub struct Segment {
-    /// Set last.
-    pub pid: AtomicU64,
+    /// A robust `pthread_mutex_t` that the process holds. The kernel wakes whoever waits for it as the process dies.
+    pub alive: [AtomicU64; 8],
+    pub starter: AtomicU64,
+    pub notes: AtomicU64,
+    /// Where `MPI_Abort` would return to.
+    pub abort_address: AtomicU64,
+    /// TCP connections: the own port, the peer's and the count of data segments, in 16, 16 and 32 bits.
+    pub connections: [AtomicU64; 64],
     /// Its rank in the job. Where the job's size is 0, that is only a guess.
     pub rank: AtomicU64,
     pub ranks: AtomicU64,
     pub started: AtomicU64,
-    /// When it entered `MPI_Finalize`, or 0.
+    /// When it entered `MPI_Finalize` or left a call made from there, or 0.
     pub finished: AtomicU64,
     /// The calls of `MPI_Test` and the like that were passed on without being timed.
     pub polls: AtomicU64,
@@ -39,6 +67,8 @@ pub struct Segment {
     /// An index into `modules` in the top 16 bits, and the return address within that file.
     pub sites: [AtomicU64; 4096],
     pub modules: [Text; 64],
+    /// For each module: where it begins and ends in memory, and what the loader added to its addresses.
+    pub module_places: [[AtomicU64; 3]; 64],
     pub groups: [Group; 1024],
     /// Three words for each evenly spaced run of a group's members: the first, the step and the count.
     pub runs: [[AtomicU64; 3]; 16_384],
@@ -149,6 +179,10 @@ impl CallCell {
         fence(Release);
         self.words.iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
         self.version.store(version + 1, Release);
+    }
+
+    pub fn clear(&self) {
+        self.version.store(0, Release);
     }
 
     /// `None` if it is empty, or is being written all the time.

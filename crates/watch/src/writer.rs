@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::calls::{Form, RowKey, Size};
-use crate::segment::{CELLS, Call, CallCell, LEVELS, Progress, RING, ROWS, Segment};
+use crate::segment::{Call, CallCell, LEVELS, Progress, RING, ROWS, Segment};
 
 /// The last rows are kept for keys that say nothing but the function.
 const DETAILED_ROWS: usize = ROWS - 512;
@@ -18,7 +18,8 @@ pub struct Writer {
     /// Row numbers from 1, by the hash of their keys.
     index: Vec<AtomicU16>,
     rows: AtomicUsize,
-    current_cells: AtomicUsize,
+    /// The cells of `current` that no thread has.
+    free_cells: Mutex<Vec<&'static CallCell>>,
     groups: Mutex<Groups>,
     is_threaded: AtomicBool,
 }
@@ -35,6 +36,8 @@ pub struct Sequence {
     id: AtomicU64,
     calls: AtomicU64,
     checksum: AtomicU32,
+    /// The checksum before the latest call.
+    previous: AtomicU32,
     position: usize,
 }
 
@@ -70,7 +73,7 @@ impl Writer {
             segment,
             index: (0..INDEX).map(|_| AtomicU16::new(0)).collect(),
             rows: AtomicUsize::new(0),
-            current_cells: AtomicUsize::new(0),
+            free_cells: Mutex::new(segment.current.iter().rev().collect()),
             groups: Mutex::default(),
             is_threaded: AtomicBool::new(false),
         }
@@ -96,9 +99,21 @@ impl Writer {
         self.add(&self.segment.dropped, 1);
     }
 
-    /// A place for one thread's current call.
-    pub fn claim_current_cell(&self) -> &'static CallCell {
-        &self.segment.current[self.current_cells.fetch_add(1, Relaxed) % CELLS]
+    /// A place for one thread's current call. `None` while too many threads have one.
+    pub fn claim_current_cell(&self) -> Option<&'static CallCell> {
+        lock(&self.free_cells).pop()
+    }
+
+    pub fn release_current_cell(&self, cell: &'static CallCell) {
+        // Its thread may have been cancelled inside a call.
+        if let Some((call, Progress::Entered(time))) = cell.read() {
+            cell.write(&call, Progress::Left(time));
+        }
+        lock(&self.free_cells).push(cell);
+    }
+
+    pub fn note(&self, bit: u64) {
+        self.segment.notes.fetch_or(bit, Release);
     }
 
     /// The number of the group with this key, or 0 if there is no room. `members` is empty where they are not known.
@@ -136,11 +151,22 @@ impl Writer {
             call.checksum = mix(what ^ before << 32, agreed_bytes) as u32;
             (call.communicator, call.number) = (sequence.id.load(Relaxed), sequence.calls.load(Relaxed) + 1);
             sequence.calls.store(call.number, Relaxed);
+            sequence.previous.store(before as u32, Relaxed);
             sequence.checksum.store(call.checksum, Relaxed);
             let positions = &self.segment.positions;
             positions[sequence.position % positions.len()].write(&call, Progress::Took(None));
         }
         call
+    }
+
+    /// For a call that MPI has refused, which the other ranks know nothing of.
+    #[cold]
+    pub fn withdraw(&self, call: &Call, sequence: &Sequence) {
+        if call.communicator != 0 && sequence.calls.load(Relaxed) == call.number {
+            sequence.calls.store(call.number - 1, Relaxed);
+            sequence.checksum.store(sequence.previous.load(Relaxed), Relaxed);
+            self.segment.positions[sequence.position % self.segment.positions.len()].clear();
+        }
     }
 
     #[inline]

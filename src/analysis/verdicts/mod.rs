@@ -67,7 +67,7 @@ fn bearing(finding: &Finding, hosts: usize) -> Option<Fitness> {
         }
         // One host can hang all, or spoil everyone's result.
         Kind::Hang | Kind::WrongResults if names_all => Some(Fitness::Untested),
-        Kind::Incomplete | Kind::SingletonRanks => Some(Fitness::Untested),
+        Kind::Incomplete | Kind::NotSeen | Kind::SingletonRanks => Some(Fitness::Untested),
         _ if finding.is_between_hosts || finding.hosts.is_empty() => Some(Fitness::Untested),
         _ => Some(Fitness::Fail),
     }

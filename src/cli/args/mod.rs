@@ -104,12 +104,15 @@ pub enum Subcommand {
     /// One MPI rank
     #[command(hide = true)]
     Rank { config: String },
-    /// Starts a watched job and keeps its profile
+    /// Saves a watched job's profile
     #[command(hide = true)]
-    Recorder { orders: PathBuf, updates: PathBuf },
-    /// The parent of one rank of a watched job
+    Keeper { config: String },
+    /// Writes one host's part of a watched job
     #[command(hide = true)]
-    Watcher { config: Vec<String> },
+    Writer { config: String },
+    /// Becomes one rank of a watched job
+    #[command(hide = true)]
+    Starter { config: Vec<String> },
 }
 
 /// The options of `tune`: those of `run`, less the ones that make no sense here.
@@ -249,7 +252,7 @@ pub struct DisplayArgs {
 pub struct ViewArgs {
     #[command(flatten)]
     pub inputs: Inputs,
-    /// Keep reading the first file as a run adds to it
+    /// Wait for the first file, and keep reading it. A running job's profile is followed without this
     #[arg(long, short)]
     pub follow: bool,
     #[command(flatten)]

@@ -6,7 +6,7 @@ use collscope_watch::calls::{RowKey, Size};
 
 use crate::model::{Groups, MOST_RANKS};
 use crate::units::Rank;
-use crate::watch::messages::{GroupMembers, Module};
+use crate::watch::state::{GroupMembers, Module};
 
 /// A row's key, with the job's numbers for its group and site in place of one process's.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,156 +1,174 @@
-//! How a watched job ended, and what was not seen of it.
+//! How a watched job ended, and which rank ended it.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use collscope_watch::calls::Operation;
-use signal_hook::consts::SIGABRT;
+use collscope_watch::segment::note;
+use libc::{SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGSEGV, SIGTERM};
 
-use super::job::Watcher;
 use super::process::Process;
 use super::scene::Scene;
 use crate::model::{Ending, Finding, Kind, Severity};
-use crate::text::{numbered, printable};
-use crate::units::Rank;
+use crate::units::{Nanos, Rank};
+use crate::watch::state::{End, Starter};
 use crate::wire::Death;
 
-type Watchers = BTreeMap<usize, Watcher>;
+/// Ranks that die of one signal within this time were sent it together.
+const TOGETHER: Nanos = Nanos::from_millis(200);
 
-/// The end of the launcher or, without one, of the program.
+/// The end of the job.
 #[derive(Clone, Copy)]
 pub struct Exit {
-    pub status: ExitStatus,
-    /// Where the user or a signal to collscope asked for it.
-    pub asked: Option<Ending>,
+    /// The launcher's or, without one, the program's. It is not known if collscope was killed with the job.
+    pub status: Option<ExitStatus>,
 }
 
 impl Exit {
-    pub fn code(self) -> i32 {
-        self.status.code().unwrap_or(128 + self.status.signal().unwrap_or(0))
+    pub fn code(self) -> Option<i32> {
+        self.status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
+    }
+}
+
+fn status(end: End) -> Option<ExitStatus> {
+    end.status.map(ExitStatus::from_raw)
+}
+
+fn signal(end: End) -> Option<i32> {
+    status(end)?.signal()
+}
+
+fn is_crash(end: End) -> bool {
+    signal(end).is_some_and(|signal| [SIGSEGV, SIGBUS, SIGFPE, SIGILL].contains(&signal))
+}
+
+/// That of the first rank to fail, or else success if all are known to have had it.
+pub fn status_of_ranks(starters: &[Starter], processes: &[Process]) -> Option<ExitStatus> {
+    let failures = starters.iter().filter_map(|starter| starter.end).filter(|end| end.status > Some(0));
+    let is_well = |(index, starter): (usize, &Starter)| {
+        // Slurm may kill the writer before it sees the end of a script around the program.
+        let mut own = processes.iter().filter(|process| process.starter == index).peekable();
+        starter.end.is_some_and(|end| end.status == Some(0))
+            || (own.peek().is_some() && own.all(|process| process.status.end.is_some_and(|end| end.status == Some(0))))
+    };
+    let success = || (!starters.is_empty() && starters.iter().enumerate().all(is_well)).then(ExitStatus::default);
+    failures.min_by_key(|end| end.at).and_then(status).or_else(success)
+}
+
+/// What is known of the job's end.
+pub struct Fate<'a> {
+    scene: &'a Scene<'a>,
+    exit: Option<Exit>,
+    /// How the job was ended from outside, and when by the wall clock.
+    asked: Option<(Ending, Nanos)>,
+}
+
+impl<'a> Fate<'a> {
+    pub fn new(scene: &'a Scene<'a>, starters: &[Starter], asked: Option<(Ending, Nanos)>, exit: Option<Exit>) -> Self {
+        let mut ends: Vec<End> = starters.iter().filter_map(|starter| starter.end).collect();
+        ends.sort_by_key(|end| end.at);
+        let first = ends.iter().copied().find(|end| end.status != Some(0) || end.signal_to_all.is_some());
+        let from_outside = first.and_then(|first| {
+            let alike = ends.iter().filter(|end| end.status == first.status && end.at <= first.at + TOGETHER).count();
+            let is_shared = |signal: &i32| [SIGTERM, SIGINT, SIGHUP].contains(signal) && alike >= starters.len().min(2);
+            Some((Ending::Signal(first.signal_to_all.or(signal(first).filter(is_shared))?), first.at))
+        });
+        Self { scene, exit, asked: asked.or(from_outside) }
     }
 
-    pub(super) fn ending(self, findings: &[Finding], watchers: &Watchers) -> Ending {
+    fn status(&self) -> Option<ExitStatus> {
+        self.exit?.status
+    }
+
+    fn has_failed(&self) -> bool {
+        self.status().is_some_and(|status| !status.success()) && self.asked.is_none()
+    }
+
+    pub fn has_completed(&self) -> bool {
+        self.status().is_some_and(|status| status.success()) && self.asked.is_none()
+    }
+
+    pub fn is_being_ended(&self) -> bool {
+        let was_cut_short = |process: &Process| {
+            process.status.has_note(note::IS_ABORTING)
+                || process.status.end.is_some_and(|end| end.status != Some(0) || end.signal_to_all.is_some())
+        };
+        self.exit.is_some() || self.scene.heard().any(was_cut_short)
+    }
+
+    pub fn ending(&self, findings: &[Finding]) -> Option<Ending> {
         let has = |kind| findings.iter().any(|finding| finding.kind == kind);
-        match self.asked {
+        self.exit.map(|_| match self.asked {
             _ if has(Kind::Hang) => Ending::Hang,
             _ if has(Kind::RankDied) => Ending::RankDied,
-            Some(asked) => asked,
-            None if self.status.success() => Ending::Completed,
-            None => signal_to_all(watchers).map_or(Ending::Incomplete, Ending::Signal),
-        }
+            Some((asked, _)) => asked,
+            None if self.has_completed() => Ending::Completed,
+            None => Ending::Incomplete,
+        })
     }
-}
 
-/// The signal with which a scheduler or launcher ended the ranks, if none had failed by itself.
-fn signal_to_all(watchers: &Watchers) -> Option<i32> {
-    let goodbyes = || watchers.values().filter_map(|watcher| watcher.goodbye.as_ref());
-    goodbyes()
-        .find_map(|goodbye| goodbye.signal)
-        .filter(|_| goodbyes().all(|goodbye| goodbye.signal.is_some() || goodbye.death.is_none()))
-}
-
-/// The rank that ended the job, and each rank's last call.
-pub fn deaths(scene: &Scene, watchers: &Watchers, goodbyes: &[usize], exit: Option<Exit>) -> Option<Finding> {
-    let has_failed = exit.is_some_and(|exit| !exit.status.success() && exit.asked.is_none());
-    let is_aborting = |process: &&Process| process.latest.is_some_and(|call| scene.operation(call) == Operation::Abort);
-    let mut first_to_end: BTreeMap<usize, &Process> = BTreeMap::new();
-    for process in scene.heard().filter(|process| !process.status.has_finalized) {
-        first_to_end
-            .entry(process.sender)
-            .and_modify(|first| *first = std::cmp::min_by_key(*first, process, |one| one.heard))
-            .or_insert(process);
-    }
-    let death_under = |sender: &usize| {
-        let goodbye = watchers[sender].goodbye.as_ref().filter(|goodbye| goodbye.signal.is_none())?;
-        let (process, is_crash) =
-            (first_to_end.get(sender)?, matches!(goodbye.death, Some(Death::Signal(number)) if number != SIGABRT));
-        let how = match goodbye.death {
-            None if has_failed && process.library.is_some() => "exited without calling MPI_Finalize".into(),
-            None => return None,
-            Some(death) if scene.heard().filter(|other| other.sender == *sender).count() == 1 => death.to_string(),
-            Some(death) => format!("was the first to end, and the program that started it {death}"),
+    /// How a process ended, if that was its own doing and is no proper end.
+    fn misstep(&self, process: &Process) -> Option<(End, String)> {
+        let end = process.status.end.filter(|_| !process.status.has_finalized)?;
+        let was_told = self.asked.is_some_and(|(_, at)| end.at + TOGETHER >= at) || end.signal_to_all.is_some();
+        let owes_finalize = process.status.has_note(note::OWES_FINALIZE);
+        let how = match status(end) {
+            _ if was_told && !is_crash(end) => return None,
+            // Without MPI nothing says how a process should end, so the job's own status decides.
+            _ if !owes_finalize && self.has_completed() => return None,
+            Some(status) if !status.success() => Death::from(status).to_string(),
+            Some(_) if owes_finalize => "exited without calling MPI_Finalize".into(),
+            None if owes_finalize => "ended without calling MPI_Finalize".into(),
+            _ => return None,
         };
-        Some((is_crash, process.rank, how))
-    };
-    // A crash explains the errors and exits around it.
-    let ended = goodbyes
-        .iter()
-        .filter_map(death_under)
-        .min_by_key(|&(is_crash, ..)| !is_crash)
-        .map(|(_, rank, how)| (rank, how));
-    let (ranks, what) =
-        match scene.heard().find(is_aborting).map(|process| (process.rank, "called MPI_Abort".into())).or(ended) {
+        Some((end, how))
+    }
+
+    /// The rank that ended the job, and each rank's last call.
+    pub fn death(&self) -> Option<Finding> {
+        let scene = self.scene;
+        let aborting = scene.heard().find(|process| process.status.has_note(note::IS_ABORTING));
+        let missteps = scene.heard().filter_map(|process| Some((process.rank, self.misstep(process)?)));
+        // A crash explains the errors and exits around it.
+        let first = missteps.min_by_key(|(_, (end, _))| (!is_crash(*end), end.at)).map(|(rank, (_, how))| (rank, how));
+        let (ranks, what) = match aborting.map(|process| (process.rank, "called MPI_Abort".into())).or(first) {
             Some((rank, how)) => (vec![rank], format!("{} {how}", scene.job.locate(&[rank]))),
-            None if has_failed && !first_to_end.is_empty() && signal_to_all(watchers).is_none() => {
-                (Vec::new(), format!("The job {}, and no rank was seen to fail first", Death::from(exit?.status)))
+            None if self.has_failed() && scene.heard().any(|process| !process.status.is_final()) => {
+                (Vec::new(), format!("The job {}, and no rank was seen to fail first", Death::from(self.status()?)))
             }
             None => return None,
         };
-    let message = format!("{what}. The last calls were: {}.", scene.everyone());
-    let advice = "Read what the job printed. SIGKILL usually means the out-of-memory killer or the scheduler. A rank that was \
-                  killed at once is shown as of its last report.";
-    Some(Finding::new(Kind::RankDied, Severity::Error, message, advice).on(&scene.job, &ranks))
-}
+        let message = format!("{what}. The last calls were: {}.", scene.everyone());
+        let advice = "Read what the job printed. SIGKILL usually means the out-of-memory killer or the scheduler.";
+        Some(Finding::new(Kind::RankDied, Severity::Error, message, advice).on(&scene.job, &ranks))
+    }
 
-/// What makes the profile less than the whole truth about the job.
-pub fn gaps(scene: &Scene, watchers: &Watchers, has_lost_messages: bool, exit: Option<Exit>) -> Vec<Finding> {
-    let gap =
-        |message: String, advice: &str| Finding::new(Kind::Incomplete, Severity::Warning, printable(&message), advice);
-    let said = watchers.values().flat_map(|watcher| {
-        watcher
-            .hello
-            .obstacles
-            .iter()
-            .chain(watcher.goodbye.iter().filter_map(|goodbye| goodbye.unseen_because.as_ref()))
-    });
-    let said: BTreeSet<&String> = said.collect();
-    let mut found: Vec<Finding> =
-        said.iter().map(|words| gap(format!("Calls go unseen. {words}"), "The job itself is not affected.")).collect();
-    if has_lost_messages {
-        let advice = "Take out launcher options and pipes that filter or reformat the job's stderr.";
-        found.push(gap("Some reports were damaged on the way, so some rows may lack calls.".into(), advice));
-    }
-    if let Some(library) =
-        scene.heard().filter(|process| process.status.ranks == 0).find_map(|process| process.library.as_ref())
-    {
-        let advice = "Use an MPI of the Open MPI or MPICH family, or one with the standard interface.";
+    /// What the end leaves out of the profile.
+    pub fn gaps(&self) -> Vec<Finding> {
+        let gap = |message: String, advice: &str| Finding::new(Kind::Incomplete, Severity::Warning, message, advice);
+        let Some(Exit { status }) = self.exit else { return Vec::new() };
+        let mut found = Vec::new();
+        let unfinished: Vec<Rank> =
+            self.scene.heard().filter(|process| !process.status.is_final()).map(|process| process.rank).collect();
+        if !unfinished.is_empty() {
+            let message = format!("The end of {} was not seen.", self.scene.job.locate(&unfinished));
+            let severity = if self.has_failed() { Severity::Info } else { Severity::Warning };
+            found.push(Finding { severity, ..gap(message, "Their totals are as of their host's last write.") });
+        }
+        match (status, self.asked) {
+            (_, Some((Ending::Signal(number), _))) => {
+                found.push(gap(
+                    format!("Signal {number} told the job to end."),
+                    "Its totals may cover only a part of its work.",
+                ));
+            }
+            (None, None) => {
+                found.push(gap("The job was killed, and collscope with it.".into(), "Look for a time or memory limit."))
+            }
+            (Some(status), None) if !status.success() && self.death().is_none() => {
+                found.push(gap(format!("The job {}.", Death::from(status)), "Read what it printed."));
+            }
+            _ => {}
+        }
         found
-            .push(gap(format!("The calls of {library} go unseen, because its binary interface is not known."), advice));
     }
-    if scene.ranks.len() > 1 && scene.heard().all(|process| process.status.ranks == 1 && process.library.is_some()) {
-        let message = format!("Each of the {} processes is a job of one rank.", scene.ranks.len());
-        let advice = "The launcher belongs to another MPI than the program. Name the program's own with --launcher.";
-        found.push(Finding::new(Kind::SingletonRanks, Severity::Error, message, advice));
-    }
-    let Some(exit) = exit else { return found };
-    let ranks_where = |test: &dyn Fn(Option<&Process>) -> bool| -> Vec<Rank> {
-        (0..scene.ranks.len()).filter(|&rank| test(scene.ranks[rank])).collect()
-    };
-    let (unheard, unfinished) = (
-        ranks_where(&|process| process.is_none()),
-        ranks_where(&|process| process.is_some_and(|heard| !heard.status.is_final())),
-    );
-    if watchers.is_empty() {
-        let advice = "Read what the launcher printed. collscope must have the same path on every host, and the ranks' stderr must come \
-                      back through the launcher.";
-        found.push(gap("No watcher was heard.".into(), advice));
-    } else if scene.processes.is_empty() && said.is_empty() {
-        let advice = "A program is seen if it calls MPI_Init in a shared library, or uses NCCL 2.27 or later. A script, container or \
-                      setuid program on the way must keep LD_PRELOAD, and see the host's /proc.";
-        found.push(gap("No MPI or NCCL call was seen.".into(), advice));
-    }
-    if !unheard.is_empty() {
-        let advice = "Start all hosts through --launcher. If you start the launcher yourself, all hosts must see the profile's folder.";
-        found.push(gap(format!("Nothing was heard of {}.", numbered("rank", &unheard)), advice));
-    }
-    if !unfinished.is_empty() {
-        let message = format!("The last report of {} never came.", scene.job.locate(&unfinished));
-        let severity = if exit.status.success() { Severity::Warning } else { Severity::Info };
-        found.push(Finding { severity, ..gap(message, "Their totals are as of the report before it.") });
-    }
-    if !exit.status.success() && exit.asked.is_none() && scene.heard().all(|process| process.status.has_finalized) {
-        found.push(gap(format!("The job {}.", Death::from(exit.status)), "Read what it printed."));
-    }
-    found
 }

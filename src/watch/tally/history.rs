@@ -2,7 +2,7 @@
 
 use crate::stats::Thinned;
 use crate::units::Nanos;
-use crate::watch::messages::{Status, report_period};
+use crate::watch::state::Status;
 
 const READINGS_KEPT: usize = 256;
 /// A profile has about this many steps over all ranks, and each rank's are within the bounds below.
@@ -15,7 +15,7 @@ type Reading = [f64; 3];
 /// One process's totals at each of its reports.
 #[derive(Default)]
 pub struct History {
-    /// On the recorder's clock. The report that took least long to come says it best.
+    /// On the reader's clock. The report that took least long to come says it best.
     began: Option<Nanos>,
     readings: Thinned<Reading>,
     latest: Reading,
@@ -29,7 +29,7 @@ impl History {
         self.readings.push(self.latest, READINGS_KEPT);
     }
 
-    /// Its totals at this time of the recorder's, between the readings around it.
+    /// Its totals at this time of the reader's, between the readings around it.
     fn at(&self, time: f64) -> Reading {
         let (age, kept) =
             ((time - self.began.unwrap_or_default().0 as f64).clamp(0.0, self.latest[0]), self.readings.kept());
@@ -42,9 +42,8 @@ impl History {
 }
 
 /// It doubles as the run goes on, so that the steps already drawn stay where they are.
-pub fn step(elapsed: Nanos, ranks: usize) -> Nanos {
-    let (shortest, steps) =
-        (Nanos::from(report_period(ranks)).0, (STEPS_IN_ALL / ranks.max(1)).clamp(STEPS.0, STEPS.1));
+pub fn step(elapsed: Nanos, ranks: usize, shortest: Nanos) -> Nanos {
+    let (shortest, steps) = (shortest.0, (STEPS_IN_ALL / ranks.max(1)).clamp(STEPS.0, STEPS.1));
     Nanos(shortest * elapsed.0.div_ceil(shortest * steps as u64).next_power_of_two())
 }
 

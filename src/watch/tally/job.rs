@@ -1,29 +1,16 @@
-//! The hosts, ranks and GPUs that the watchers describe.
+//! The hosts, ranks and GPUs that the starters describe.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::process::Process;
-use crate::model::{Gpu, GpuReading, Host, Job, RankInfo, Telemetry, Usage};
+use crate::model::{Gpu, GpuReading, Host, Job, MpiTransport, RankInfo, Telemetry, Usage};
 use crate::text::printable;
 use crate::units::Nanos;
-use crate::watch::messages::{Goodbye, Hello};
+use crate::watch::state::{Hello, Starter};
 
 /// The host of a rank that has not been heard.
 const UNKNOWN_HOST: &str = "unknown";
-
-/// What one watcher has said of itself.
-#[derive(Default)]
-pub struct Watcher {
-    pub hello: Hello,
-    pub goodbye: Option<Goodbye>,
-}
-
-impl Watcher {
-    pub fn was_cut_short(&self) -> bool {
-        self.goodbye.as_ref().is_some_and(|goodbye| goodbye.death.is_some() || goodbye.signal.is_some())
-    }
-}
 
 /// The GPUs' readings.
 #[derive(Default)]
@@ -34,7 +21,8 @@ pub struct Gpus {
 }
 
 impl Gpus {
-    pub fn hear(&mut self, Watcher { hello, .. }: &Watcher, readings: Vec<(usize, GpuReading)>) {
+    pub fn hear(&mut self, first: Option<&Starter>, readings: Vec<(usize, GpuReading)>) {
+        let Some(Starter { hello, .. }) = first else { return };
         let place = |index: usize| Some((printable(&hello.host_name), hello.gpus.get(index)?.pci.address.clone()));
         self.fresh.extend(readings.into_iter().filter_map(|(index, reading)| Some((place(index)?, reading))));
     }
@@ -54,9 +42,9 @@ impl Gpus {
 }
 
 /// A job in which no process has made a call has no ranks.
-pub fn assemble(watchers: &BTreeMap<usize, Watcher>, processes: &[Process]) -> Job {
+pub fn assemble(starters: &[Starter], processes: &[Process]) -> Job {
     let ranks = processes.iter().map(|process| process.ranks).max().unwrap_or(0);
-    let hellos = || watchers.values().map(|watcher| &watcher.hello);
+    let hellos = || starters.iter().map(|starter| &starter.hello);
     let mut places: Vec<(Option<&Hello>, Option<u32>)> = vec![(None, None); ranks];
     for (hello, (rank, _)) in
         hellos().filter_map(|hello| Some((hello, hello.launched.filter(|&(_, size)| size == ranks)?)))
@@ -64,7 +52,7 @@ pub fn assemble(watchers: &BTreeMap<usize, Watcher>, processes: &[Process]) -> J
         places.get_mut(rank).into_iter().for_each(|place| place.0 = Some(hello));
     }
     for process in processes {
-        places[process.rank] = (Some(&watchers[&process.sender].hello), Some(process.status.pid));
+        places[process.rank] = (Some(&starters[process.starter].hello), Some(process.status.pid));
     }
     let mut software = hellos().find_map(|hello| hello.software.clone()).unwrap_or_default();
     software.mpi = processes.iter().find_map(|process| process.library.as_deref()).map(printable);
@@ -81,6 +69,9 @@ pub fn assemble(watchers: &BTreeMap<usize, Watcher>, processes: &[Process]) -> J
         let cores = hello.map(|hello| hello.cores.clone()).unwrap_or_default();
         job.ranks.push(RankInfo { host, pid, cores, watched: pid.is_some(), ..RankInfo::default() });
     }
+    for host in hosts_with_tcp_within(&job, processes) {
+        job.hosts[host].mpi_within_host = Some(MpiTransport { via: "TCP".into(), is_tcp: true });
+    }
     let mut gpus = BTreeMap::new();
     for (hello, &host) in hellos().filter_map(|hello| Some((hello, indices.get(hello.host_name.as_str())?))) {
         gpus.extend(hello.gpus.iter().map(|gpu| ((host, &gpu.pci.address), gpu)));
@@ -89,4 +80,21 @@ pub fn assemble(watchers: &BTreeMap<usize, Watcher>, processes: &[Process]) -> J
         job.gpus.push(Gpu { host, index: job.gpus_of(host).len(), ..gpu.clone() });
     }
     job
+}
+
+/// Those on which two ranks have the two ends of one connection, and it has carried more than a greeting.
+fn hosts_with_tcp_within(job: &Job, processes: &[Process]) -> Vec<usize> {
+    const FEWEST_SEGMENTS: u32 = 10;
+    let mut ends = HashMap::new();
+    let mut hosts = Vec::new();
+    for process in processes {
+        let host = job.ranks[process.rank].host;
+        for &connection in process.status.connections.iter().filter(|&&connection| connection as u32 >= FEWEST_SEGMENTS)
+        {
+            let (own, peer) = ((connection >> 48) as u16, (connection >> 32) as u16);
+            ends.insert((host, own, peer), process.rank);
+            hosts.extend(ends.get(&(host, peer, own)).filter(|&&other| other != process.rank).map(|_| host));
+        }
+    }
+    hosts
 }

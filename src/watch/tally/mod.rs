@@ -1,7 +1,8 @@
-//! Adds up the watchers' messages into a profile. It touches no process, file or clock.
+//! Adds up the hosts' states into a profile. It touches no process, file or clock.
 
 mod catalog;
 mod ending;
+mod gaps;
 mod history;
 mod job;
 mod matching;
@@ -10,64 +11,74 @@ mod rows;
 mod scene;
 mod stalls;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::process::ExitStatus;
 use std::sync::Arc;
 
-use super::messages::{Message, Module, Report};
-use crate::model::{Activity, Communicator, Finding, Launch, Profile, Watched, WatchedRank};
+use super::state::{self, HostState, Module, Report, Starter};
+use crate::model::{Activity, Communicator, Ending, Finding, Launch, Profile, Watched, WatchedRank};
 use crate::units::{Nanos, Rank};
 use catalog::Catalog;
 pub use ending::Exit;
-use job::{Gpus, Watcher};
+use ending::Fate;
+use job::Gpus;
 use matching::Matcher;
 use process::Process;
 use scene::Scene;
 
-/// All that has been heard of one job. Times are from its start, on the recorder's clock.
+/// How late a host may be beyond three of its periods.
+const GRACE: Nanos = Nanos::from_millis(3000);
+
+/// All that has been heard of one job. Times are from its start, on the reader's clock.
 #[derive(Default)]
 pub struct Tally {
-    /// By sender.
-    watchers: BTreeMap<usize, Watcher>,
-    /// The senders whose programs have ended, in that order.
-    goodbyes: Vec<usize>,
-    /// In the order in which they were first heard, which `indices` has by sender and number.
+    /// Both are in the order in which they were first heard.
+    starters: Vec<Starter>,
     processes: Vec<Process>,
-    indices: HashMap<(usize, u8), usize>,
+    /// Their indices, by host file and by their place in it.
+    starter_indices: HashMap<(usize, usize), usize>,
+    process_indices: HashMap<(usize, usize), usize>,
+    /// By host file: when its next write is overdue.
+    deadlines: HashMap<usize, Nanos>,
+    /// How the user or a signal asked for the job's end, and when by the wall clock.
+    asked: Option<(Ending, Nanos)>,
     /// How many processes have had each rank. A script may run one program after another.
     turns: HashMap<Rank, u64>,
     catalog: Catalog,
     matcher: Matcher,
     gpus: Gpus,
-    has_lost_messages: bool,
     stall: Option<stalls::Stall>,
 }
 
 impl Tally {
-    pub fn hear(&mut self, sender: usize, message: Message, now: Nanos) {
-        let watcher = self.watchers.entry(sender).or_default();
-        match message {
-            Message::Hello(hello) => watcher.hello = *hello,
-            Message::Gpus(readings) => self.gpus.hear(watcher, readings),
-            Message::Goodbye(goodbye) => {
-                watcher.goodbye = Some(goodbye);
-                self.goodbyes.push(sender);
-            }
-            Message::Report(report) => self.take_report(sender, *report, now),
+    pub fn hear(&mut self, file: usize, now: Nanos, state: HostState) {
+        let deadline = now + Nanos(3 * state.period.0) + GRACE;
+        self.deadlines.insert(file, deadline);
+        self.gpus.hear(state.starters.first(), state.gpu_readings);
+        for (place, starter) in state.starters.into_iter().enumerate() {
+            let index = *self.starter_indices.entry((file, place)).or_insert(self.starters.len());
+            self.starters.resize_with(self.starters.len().max(index + 1), Starter::default);
+            self.starters[index] = starter;
+        }
+        for (place, report) in state.processes.into_iter().enumerate() {
+            self.take_report((file, place), report, now, deadline);
         }
     }
 
-    pub fn note_loss(&mut self) {
-        self.has_lost_messages = true;
+    pub fn note_asked(&mut self, ending: Ending, at: Nanos) {
+        self.asked.get_or_insert((ending, at));
     }
 
-    fn take_report(&mut self, sender: usize, report: Report, now: Nanos) {
-        let index = *self.indices.entry((sender, report.process)).or_insert_with(|| {
-            let (rank, ranks) = process::place(&report.status, self.watchers[&sender].hello.launched);
+    fn take_report(&mut self, place: (usize, usize), report: Report, now: Nanos, deadline: Nanos) {
+        let Some(&starter) = self.starter_indices.get(&(place.0, report.starter)) else { return };
+        let index = *self.process_indices.entry(place).or_insert_with(|| {
+            let (rank, ranks) = process::place(&report.status, self.starters[starter].hello.launched);
             let turn = *self.turns.entry(rank).and_modify(|turn| *turn += 1).or_default();
-            self.processes.push(Process::new(sender, rank, ranks, turn));
+            self.processes.push(Process::new(starter, rank, ranks, turn));
             self.processes.len() - 1
         });
         let process = &mut self.processes[index];
+        process.deadline = deadline;
         for (call, took) in process.take(report, &mut self.catalog, now) {
             self.matcher.add(process.rank, call, took, &mut self.catalog, process.ranks);
         }
@@ -82,39 +93,57 @@ impl Tally {
         self.catalog.site_names.extend(names);
     }
 
-    /// Whether every rank has sent its last totals.
+    /// Whether the launcher has started more ranks than have been heard of.
+    pub fn lacks_hosts(&self) -> bool {
+        let launched = self.starters.iter().filter_map(|starter| Some(starter.hello.launched?.1));
+        self.starters.len() < launched.max().unwrap_or(0).max(1)
+    }
+
+    /// Whether every rank is known to have ended.
     pub fn is_complete(&self) -> bool {
-        let heard = self.processes.iter().all(|process| process.status.is_final());
-        heard && self.processes.iter().all(|process| process.ranks <= self.turns.len())
+        !self.lacks_hosts() && self.starters.iter().all(|starter| starter.end.is_some())
+    }
+
+    /// Whether every rank that has been heard has ended, or has fallen silent.
+    pub fn is_over(&self, now: Nanos) -> bool {
+        let has_gone = |(&(file, _), &index): (&(usize, usize), &usize)| {
+            self.starters[index].end.is_some() || now > self.deadlines[&file]
+        };
+        self.starter_indices.iter().all(has_gone)
+    }
+
+    /// For a job whose launcher's status is not known.
+    pub fn status_of_ranks(&self) -> Option<ExitStatus> {
+        ending::status_of_ranks(&self.starters, &self.processes)
     }
 
     /// Brings the profile up to date, apart from its log. `exit` is given once the job has ended.
     pub fn update(&mut self, profile: &mut Profile, now: Nanos, timeout: Nanos, exit: Option<Exit>) {
-        let job = job::assemble(&self.watchers, &self.processes);
+        let job = job::assemble(&self.starters, &self.processes);
         let telemetry = self.gpus.telemetry(&job, now);
         let scene = Scene::new(job, &self.processes, &self.catalog, now);
-        let deaths = ending::deaths(&scene, &self.watchers, &self.goodbyes, exit);
-        let is_being_ended = exit.is_some() || self.goodbyes.iter().any(|sender| self.watchers[sender].was_cut_short());
+        let fate = Fate::new(&scene, &self.starters, self.asked, exit);
+        let deaths = fate.death();
         // Ending a job that hangs does not mend it.
-        if !(is_being_ended || deaths.is_some())
-            || exit.is_some_and(|exit| exit.status.success() && exit.asked.is_none())
-        {
+        if !fate.is_being_ended() || fate.has_completed() {
             self.stall = stalls::find(&scene, timeout).filter(|_| exit.is_none());
         }
         let mut findings: Vec<Finding> = self.matcher.findings(&scene);
         findings.extend(self.stall.as_ref().map(|stall| stall.finding(exit.is_some())));
         findings.extend(deaths);
-        findings.extend(ending::gaps(&scene, &self.watchers, self.has_lost_messages, exit));
-        let step_ns = history::step(now, scene.ranks.len());
+        findings.extend(gaps::unseen(&scene, &self.starters, exit.is_some()));
+        findings.extend(fate.gaps());
+        let ending = fate.ending(&findings);
+        let step_ns = history::step(now, scene.ranks.len(), state::period(self.deadlines.len()).into());
         let watched = Watched {
             calls: rows::by_site(&scene),
             ranks: self.ranks(&scene, step_ns),
             step_ns,
             calls_without_detail: self.processes.iter().map(|process| process.status.dropped).sum(),
-            exit_code: exit.map(Exit::code),
+            exit_code: exit.and_then(Exit::code),
         };
         profile.cases = rows::cases(&scene).into_iter().map(Arc::new).collect();
-        profile.ending = exit.map(|exit| exit.ending(&findings, &self.watchers));
+        profile.ending = ending;
         profile.activity = match exit {
             Some(_) => Activity::Idle,
             None if self.processes.is_empty() => Activity::Starting,

@@ -1,17 +1,16 @@
 //! One watched process, as its reports describe it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
-use collscope_watch::calls::RowKey;
+use collscope_watch::calls::{Form, Operation, RowKey};
+use collscope_watch::segment::{Call, note};
 use collscope_watch::writer::mix;
 
 use super::catalog::{CallKind, Catalog};
 use super::history::History;
 use crate::model::MOST_RANKS;
 use crate::units::{Nanos, Rank};
-use crate::watch::messages::{Module, Report, SeenCall, Status, Totals};
-
-const MOST_POSITIONS: usize = 2048;
+use crate::watch::state::{Report, SeenCall, Status, Totals};
 
 /// A call, with its row as an index into the catalog's kinds.
 #[derive(Clone, Copy)]
@@ -23,7 +22,8 @@ pub struct KnownCall {
 /// What is known of one process.
 #[derive(Default)]
 pub struct Process {
-    pub sender: usize,
+    /// An index into the job's starters.
+    pub starter: usize,
     pub rank: Rank,
     pub ranks: usize,
     /// How many processes had this rank before it.
@@ -31,16 +31,18 @@ pub struct Process {
     pub library: Option<String>,
     pub status: Status,
     pub latest: Option<KnownCall>,
-    /// When its last report came.
-    pub heard: Nanos,
+    /// When its last report came, and when the next is overdue.
+    heard: Nanos,
+    pub deadline: Nanos,
     pub history: History,
     /// By row: the kind, and the totals.
-    pub rows: BTreeMap<u16, (usize, Totals)>,
-    /// By communicator: the number of the latest collective that it has entered, and when that was heard.
-    pub positions: HashMap<u64, (u64, Nanos)>,
-    modules: HashMap<u16, Module>,
-    sites: HashMap<u16, usize>,
-    groups: HashMap<u16, usize>,
+    pub rows: Vec<(usize, Totals)>,
+    /// By communicator: the number of the latest collective that it has entered.
+    pub positions: HashMap<u64, u64>,
+    /// The catalog's numbers for its own.
+    sites: Vec<Option<usize>>,
+    groups: Vec<usize>,
+    sample_count: u64,
 }
 
 /// A process's rank and the job's size. One that is alone, or knows no size, goes by what its launcher said.
@@ -51,41 +53,52 @@ pub fn place(status: &Status, launched: Option<(Rank, usize)>) -> (Rank, usize) 
 }
 
 impl Process {
-    pub fn new(sender: usize, rank: Rank, ranks: usize, turn: u64) -> Self {
-        Self { sender, rank, ranks, turn, ..Self::default() }
+    pub fn new(starter: usize, rank: Rank, ranks: usize, turn: u64) -> Self {
+        Self { starter, rank, ranks, turn, ..Self::default() }
     }
 
-    /// Returns the report's samples.
+    /// Whether it has run for so long that every host would have written since its start.
+    pub fn has_outlasted_a_write(&self) -> bool {
+        self.status.age + self.heard > self.deadline
+    }
+
+    /// Returns the report's new samples.
     pub fn take(&mut self, report: Report, catalog: &mut Catalog, now: Nanos) -> Vec<(KnownCall, Option<Nanos>)> {
-        self.library = self.library.take().or(report.library);
-        self.modules.extend(report.modules);
-        for (number, module, address) in report.sites {
-            self.sites.extend(self.modules.get(&module).map(|module| (number, catalog.add_site(module, address))));
-        }
-        self.groups.extend(report.groups.iter().map(|group| (group.number, catalog.add_group(group, self.rank))));
-        for (number, key) in report.rows.into_iter().filter_map(|(number, key)| Some((number, RowKey::unpack(key)?))) {
+        let mut add_site =
+            |&(module, address): &(u16, u64)| Some(catalog.add_site(report.modules.get(usize::from(module))?, address));
+        self.sites.extend(report.sites.iter().skip(self.sites.len()).map(&mut add_site));
+        let abort_site = report.abort_site.as_ref().and_then(add_site);
+        self.groups
+            .extend(report.groups.iter().skip(self.groups.len()).map(|group| catalog.add_group(group, self.rank)));
+        for key in report.rows.iter().skip(self.rows.len()).map_while(|&(key, _)| RowKey::unpack(key)) {
+            let [group, site] = [key.group, key.site].map(|number| usize::from(number).wrapping_sub(1));
             let kind =
-                CallKind { key, group: self.groups.get(&key.group).copied(), site: self.sites.get(&key.site).copied() };
-            self.rows.insert(number, (catalog.add_kind(kind), Totals::default()));
+                CallKind { key, group: self.groups.get(group).copied(), site: self.sites.get(site).copied().flatten() };
+            self.rows.push((catalog.add_kind(kind), Totals::default()));
         }
-        for (number, totals) in report.totals {
-            self.rows.entry(number).and_modify(|(_, known)| *known = totals);
-        }
+        self.rows.iter_mut().zip(report.rows).for_each(|((_, known), (_, totals))| *known = totals);
         (self.latest, self.heard) = (report.status.latest.and_then(|call| self.known(call)), now);
-        self.history.add(&report.status, now);
-        self.status = report.status;
-        let samples: Vec<_> =
-            report.samples.into_iter().filter_map(|(call, took)| Some((self.known(call)?, took))).collect();
-        for (call, _) in &samples {
-            let position = self.positions.entry(call.seen.communicator).or_default();
-            *position = (position.0.max(call.seen.number), now);
+        if report.status.age != self.status.age {
+            self.history.add(&report.status, now);
         }
-        if self.positions.len() > MOST_POSITIONS {
-            let mut times: Vec<Nanos> = self.positions.values().map(|&(_, heard)| heard).collect();
-            let middle = *times.select_nth_unstable(MOST_POSITIONS / 2).1;
-            self.positions.retain(|_, (_, heard)| *heard >= middle);
+        (self.status, self.library) = (report.status, report.library);
+        if self.status.has_note(note::IS_ABORTING) {
+            let kind = CallKind { key: RowKey::bare(Operation::Abort, Form::Blocking), group: None, site: abort_site };
+            self.latest = Some(KnownCall { kind: catalog.add_kind(kind), seen: Call::default().into() });
+            self.status.waited = Some(Nanos(0));
         }
-        samples
+        let positions: Vec<KnownCall> = report.positions.into_iter().filter_map(|call| self.known(call)).collect();
+        let before = std::mem::replace(
+            &mut self.positions,
+            positions.iter().map(|call| (call.seen.communicator, call.seen.number)).collect(),
+        );
+        let moved = positions.into_iter().filter(|call| before.get(&call.seen.communicator) != Some(&call.seen.number));
+        let fresh = report.sample_count.saturating_sub(std::mem::replace(&mut self.sample_count, report.sample_count));
+        let samples = report.samples.iter().skip(report.samples.len().saturating_sub(fresh as usize));
+        moved
+            .map(|call| (call, None))
+            .chain(samples.filter_map(|&(call, took)| Some((self.known(call)?, took))))
+            .collect()
     }
 
     fn known(&self, mut seen: SeenCall) -> Option<KnownCall> {
@@ -93,6 +106,6 @@ impl Process {
             // A later program's communicators have the same ids as an earlier one's.
             seen.communicator = mix(seen.communicator, self.turn) | 1;
         }
-        Some(KnownCall { kind: self.rows.get(&seen.row)?.0, seen })
+        Some(KnownCall { kind: self.rows.get(usize::from(seen.row))?.0, seen })
     }
 }

@@ -122,7 +122,7 @@ fn summed<'a>(scene: &'a Scene, simplify: impl Fn(Label<'a>) -> Label<'a>) -> Ve
     let (mut of_kinds, mut processes) = (vec![Sums::default(); kinds.len()], Vec::from_iter(scene.processes));
     processes.sort_by_key(|process| process.rank);
     for Process { rank, rows: own, .. } in processes {
-        for &(kind, totals) in own.values().filter(|(_, totals)| totals.calls > 0) {
+        for &(kind, totals) in own.iter().filter(|(_, totals)| totals.calls > 0) {
             for sums in [&mut of_kinds[kind], &mut rows[row_of[kind]].1] {
                 sums.callers += usize::from(sums.last_caller.replace(*rank) != Some(*rank));
                 sums.calls += totals.calls;
@@ -149,7 +149,9 @@ fn summed<'a>(scene: &'a Scene, simplify: impl Fn(Label<'a>) -> Label<'a>) -> Ve
 fn borrow_the_roots_size(labels: &mut [Label]) {
     let is_rooted = |label: &Label| matches!(label.key.operation, Operation::Gatherv | Operation::Scatterv);
     let mut of_roots: HashMap<Label, Option<RowKey>> = HashMap::new();
-    for label in labels.iter().filter(|label| is_rooted(label) && label.key.size != Size::Unknown) {
+    for label in
+        labels.iter().filter(|label| is_rooted(label) && !matches!(label.key.size, Size::Unknown | Size::Counter))
+    {
         let only = of_roots
             .entry(Label { key: RowKey::bare(label.key.operation, label.key.form), ..label.clone() })
             .or_insert(Some(label.key));

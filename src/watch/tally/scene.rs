@@ -9,7 +9,7 @@ use super::process::{KnownCall, Process};
 use crate::model::{Groups, Job};
 use crate::text::{counted, joined, numbered};
 use crate::units::{Bytes, Nanos, Rank};
-use crate::watch::messages::{State, report_period};
+use crate::watch::state::State;
 
 const MOST_CLAUSES: usize = 6;
 
@@ -39,8 +39,7 @@ impl<'a> Scene<'a> {
 
     /// Whether its reports have stopped, though it has not ended.
     pub fn is_silent(&self, process: &Process) -> bool {
-        let patience = Nanos::from(3 * report_period(self.ranks.len())) + Nanos::from_millis(3000);
-        process.status.state != State::Ended && self.now > process.heard + patience
+        process.status.state != State::Ended && self.now > process.deadline
     }
 
     pub fn operation(&self, call: KnownCall) -> Operation {

@@ -6,7 +6,7 @@ use super::process::{KnownCall, Process};
 use super::scene::Scene;
 use crate::model::{Finding, Kind, Severity};
 use crate::units::{Nanos, Rank};
-use crate::watch::messages::State;
+use crate::watch::state::State;
 
 /// Ranks that have waited for longer than the timeout.
 pub struct Stall {
@@ -84,9 +84,7 @@ fn at_collective(scene: &Scene, longest: &Process, call: KnownCall, timeout: Nan
         own.is_some_and(|own| (own.seen.communicator, own.seen.number) == place)
     };
     let has_entered = |&rank: &Rank| {
-        process_of(rank)
-            .and_then(|process| process.positions.get(&place.0))
-            .is_some_and(|&(number, _)| number >= place.1)
+        process_of(rank).and_then(|process| process.positions.get(&place.0)).is_some_and(|&number| number >= place.1)
     };
     let (inside, outside): (Vec<Rank>, Vec<Rank>) = members.iter().copied().partition(is_in_it);
     let (entered, absent): (Vec<Rank>, Vec<Rank>) = outside.iter().copied().partition(has_entered);

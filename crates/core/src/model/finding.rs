@@ -63,6 +63,7 @@ pub enum Kind {
     MixedVersions,
     NoEffect,
     LowLimits,
+    NotSeen,
     Incomplete,
     Dip,
     Noisy,

@@ -8,12 +8,10 @@ mod frame;
 mod legal_call;
 mod messages;
 mod scanner;
-mod separator;
 mod word;
 
 pub use decoder::{Decoder, Heard};
 pub use frame::{Channel, Encoder, Sender};
 pub use legal_call::{CallForm, LegalCall, Shape};
 pub use messages::{Death, Diagnostic, Failure, Message, MpiDescription, Parameter, RankConfig, RankRequest};
-pub use separator::Separator;
 pub use word::{from_word, to_word};

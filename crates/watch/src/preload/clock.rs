@@ -15,8 +15,15 @@ const BASELINE: u64 = 10_000_000;
 
 /// The kernel keeps time by the ticks only if they are steady, and the same on all cores.
 static CAN_COUNT: LazyLock<bool> = LazyLock::new(|| {
-    let source = std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/current_clocksource");
-    cfg!(target_arch = "x86_64") && source.is_ok_and(|name| name == "tsc\n")
+    let mut name = [0_u8; 4];
+    // SAFETY: the buffer has that length, and the descriptor is this function's own.
+    unsafe {
+        let path = c"/sys/devices/system/clocksource/clocksource0/current_clocksource";
+        let file = libc::open(path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
+        libc::read(file, name.as_mut_ptr().cast(), name.len());
+        libc::close(file);
+    }
+    cfg!(target_arch = "x86_64") && name == *b"tsc\n"
 });
 
 #[derive(Clone, Copy)]

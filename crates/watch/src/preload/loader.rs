@@ -9,12 +9,27 @@ pub struct Module {
     pub path: CString,
     /// What the loader added to the addresses in the file.
     pub bias: usize,
-    ranges: Vec<Range<usize>>,
+    /// From its first segment to its last.
+    pub range: Range<usize>,
+    /// The address of its dynamic section.
+    pub dynamic: Option<usize>,
+    /// What the loader protects once it has relocated it.
+    pub read_only: Range<usize>,
 }
 
 impl Module {
     pub fn holds(&self, address: usize) -> bool {
-        self.ranges.iter().any(|range| range.contains(&address))
+        self.range.contains(&address)
+    }
+
+    pub fn file_name(&self) -> &[u8] {
+        self.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
+    /// Such as `libmpi.so.40`, or a binding such as `libmpi_mpifh.so`, `libmpifort.so` or `libmpichfort.so`.
+    pub fn is_part_of_mpi(&self) -> bool {
+        let starts = ["libmpi.", "libmpi_", "libmpi-", "libmpifort", "libmpich", "libmpicxx"];
+        starts.iter().any(|start| self.file_name().starts_with(start.as_bytes()))
     }
 }
 
@@ -26,12 +41,19 @@ pub fn modules() -> Vec<Module> {
             let (info, modules) = (&*info, &mut *modules.cast::<Vec<Module>>());
             let (bias, headers) =
                 (info.dlpi_addr as usize, std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()));
-            let range = |header: &libc::Elf64_Phdr| {
-                let start = bias.wrapping_add(header.p_vaddr as usize);
-                (header.p_type == libc::PT_LOAD).then(|| start..start + header.p_memsz as usize)
+            let of_type = |kind| {
+                headers.iter().filter(move |header| header.p_type == kind).map(move |header| {
+                    let start = bias.wrapping_add(header.p_vaddr as usize);
+                    start..start + header.p_memsz as usize
+                })
             };
-            let ranges = headers.iter().filter_map(range).collect();
-            modules.push(Module { path: CStr::from_ptr(info.dlpi_name).into(), bias, ranges });
+            modules.push(Module {
+                path: CStr::from_ptr(info.dlpi_name).into(),
+                bias,
+                range: of_type(libc::PT_LOAD).reduce(|first, later| first.start..later.end).unwrap_or_default(),
+                dynamic: of_type(libc::PT_DYNAMIC).next().map(|range| range.start),
+                read_only: of_type(libc::PT_GNU_RELRO).next().unwrap_or_default(),
+            });
         }
         0
     }

@@ -88,7 +88,7 @@ const CONTEXT_BITS: usize = 16;
 struct Communicator {
     writer: &'static Writer,
     sequence: Sequence,
-    current: &'static CallCell,
+    current: Option<&'static CallCell>,
     group: u16,
     ranks: u64,
     queued: Vec<Queued>,
@@ -110,7 +110,7 @@ struct Queued {
 }
 
 fn with_communicator<T>(handle: usize, action: impl FnOnce(&mut Communicator) -> Option<T>) -> Option<T> {
-    action(lock(COMMUNICATORS.get((handle % (1 << CONTEXT_BITS)).checked_sub(1)?)?).as_mut()?)
+    process::guarded(|| action(lock(COMMUNICATORS.get((handle % (1 << CONTEXT_BITS)).checked_sub(1)?)?).as_mut()?))?
 }
 
 /// torchrun and DeepSpeed say a process's rank in these variables. The communicator's is the best guess without them.
@@ -150,19 +150,20 @@ unsafe extern "C" fn init(
         }));
         Some(index + 1)
     };
-    let writer = process::writer(|segment| describe(segment, rank as u64));
+    let writer = process::guarded(|| process::writer(|segment| describe(segment, rank as u64))).flatten();
     // SAFETY: NCCL gives both for writing.
     unsafe {
-        *context = writer.and_then(claim).unwrap_or(0);
+        *context = writer.and_then(|writer| process::guarded(|| claim(writer))?).unwrap_or(0);
         *wanted_events = writer.map_or(0, |_| (COLLECTIVE | POINT_TO_POINT | KERNEL_CHANNEL).into());
     }
     SUCCESS
 }
 
 extern "C" fn finalize(context: usize) -> c_int {
-    if let Some(place) = COMMUNICATORS.get(context.wrapping_sub(1)) {
-        *lock(place) = None;
-    }
+    process::guarded(|| {
+        let communicator = lock(COMMUNICATORS.get(context.wrapping_sub(1))?).take()?;
+        communicator.current.map(|cell| communicator.writer.release_current_cell(cell))
+    });
     SUCCESS
 }
 
@@ -188,7 +189,7 @@ unsafe extern "C" fn start_event(context: usize, handle: *mut usize, event: *con
             _ => None,
         };
         if context == 0 && matches!(*kind, COLLECTIVE | POINT_TO_POINT) {
-            process::writer(|_| {}).inspect(|writer| writer.note_dropped_detail());
+            process::existing_writer().inspect(|writer| writer.note_dropped_detail());
         }
         *handle = serial.map_or(0, |serial| serial << CONTEXT_BITS | context);
     }
@@ -253,7 +254,7 @@ impl Communicator {
         self.running_channels += 1;
         if let Some(queued) = self.queued.get_mut(serial % MOST_QUEUED).filter(|queued| queued.serial == serial) {
             queued.first_start = queued.first_start.min(gpu_time);
-            self.current.write(&queued.call, Progress::Entered(now()));
+            self.current.inspect(|cell| cell.write(&queued.call, Progress::Entered(now())));
         }
         serial
     }
@@ -261,8 +262,10 @@ impl Communicator {
     /// A call's time runs from its first channel's start to its last one's stop.
     fn stop_channel(&mut self, serial: usize, gpu_time: u64) -> Option<()> {
         self.running_channels = self.running_channels.saturating_sub(1);
-        if let Some((call, _)) = self.current.read().filter(|_| self.running_channels == 0) {
-            self.current.write(&call, Progress::Left(now()));
+        if let Some(cell) = self.current.filter(|_| self.running_channels == 0)
+            && let Some((call, _)) = cell.read()
+        {
+            cell.write(&call, Progress::Left(now()));
         }
         let queued = self.queued.get_mut(serial % MOST_QUEUED).filter(|queued| queued.serial == serial)?;
         let mut counted_until = queued.last_stop.unwrap_or(queued.first_start);

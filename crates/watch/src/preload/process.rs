@@ -1,42 +1,128 @@
-//! This process's segment.
+//! This process's segment, and whether the library is still at work.
 
-use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::clock::now;
-use crate::segment::{HEADER_BYTES, MOST_PROCESSES, SEGMENT_BYTES, Segment, VARIABLE};
+use super::environment::destination;
+use super::loader::variable;
+use super::socket::Socket;
+use crate::segment::{Segment, note, request};
 use crate::writer::Writer;
 
-/// `None` where there is no watcher, or it has no room. The program then runs unwatched. `describe` fills in a new
-/// segment before the watcher can see it.
-pub fn writer(describe: impl FnOnce(&Segment)) -> Option<&'static Writer> {
-    static WRITER: OnceLock<Option<Writer>> = OnceLock::new();
-    let claim = || {
-        let file = File::options().read(true).write(true).open(std::env::var_os(VARIABLE)?).ok()?;
-        // SAFETY: the watcher made the file, with this count at its start and the segments after it.
-        let segment: &Segment = unsafe {
-            let index = map::<AtomicU64>(&file, 0)?.fetch_add(1, Relaxed) as usize;
-            map(&file, (index < MOST_PROCESSES).then(|| HEADER_BYTES + index * SEGMENT_BYTES)?)?
-        };
-        describe(segment);
-        segment.started.store(now(), Relaxed);
-        segment.pid.store(std::process::id().into(), Release);
-        Some(Writer::new(segment))
-    };
-    WRITER.get_or_init(claim).as_ref()
+static WRITER: OnceLock<Option<Writer>> = OnceLock::new();
+/// Set after a panic, and in the child of a fork, which would write into its parent's totals.
+static IS_OFF: AtomicBool = AtomicBool::new(false);
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+pub fn is_off() -> bool {
+    IS_OFF.load(Relaxed)
 }
 
-/// # Safety
-/// The file must hold a `T` at this offset.
-unsafe fn map<T>(file: &File, offset: usize) -> Option<&'static T> {
-    let (access, descriptor) = (libc::PROT_READ | libc::PROT_WRITE, file.as_raw_fd());
-    // SAFETY: the mapping is new, and is never undone.
+/// Runs the library's own work. A panic in it ends the watching, and never the job.
+#[inline]
+pub fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
+    if is_off() {
+        return None;
+    }
+    catch_unwind(AssertUnwindSafe(work)).map_err(|_| give_up()).ok()
+}
+
+#[cold]
+fn give_up() {
+    IS_OFF.store(true, Relaxed);
+    if let Some(writer) = existing_writer() {
+        writer.note(note::HAS_PANICKED);
+    }
+}
+
+pub fn existing_writer() -> Option<&'static Writer> {
+    WRITER.get()?.as_ref().filter(|_| !IS_FORKED.load(Relaxed))
+}
+
+pub fn has_segment() -> bool {
+    existing_writer().is_some()
+}
+
+pub fn owes_finalize() -> bool {
+    existing_writer().is_some_and(|Writer { segment, .. }| {
+        segment.notes.load(Relaxed) & note::OWES_FINALIZE != 0 && segment.finished.load(Relaxed) == 0
+    })
+}
+
+/// Asks the host's writer to look now. A signal handler may call this.
+pub fn tell_news() {
+    destination()
+        .and_then(|to| Socket::connect(to.socket.as_bytes()))
+        .map(|socket| socket.send(&[request::NEWS], None));
+}
+
+/// `None` where the host has no writer. The program then runs unwatched. `describe` fills in a new segment before the
+/// writer can see it.
+pub fn writer(describe: impl FnOnce(&Segment)) -> Option<&'static Writer> {
+    extern "C" fn in_child() {
+        IS_OFF.store(true, Relaxed);
+        IS_FORKED.store(true, Relaxed);
+    }
+    let create = || {
+        let destination = destination()?;
+        let (file, segment) = new_segment()?;
+        describe(segment);
+        segment.starter.store(destination.starter.into(), Relaxed);
+        segment.started.store(now(), Relaxed);
+        hold_while_alive(segment);
+        // SAFETY: the handler only sets flags.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        let socket = Socket::connect(destination.socket.as_bytes())?;
+        socket.send(&[request::SEGMENT], Some(file.as_raw_fd())).then(|| Writer::new(segment))
+    };
+    WRITER.get_or_init(create).as_ref()
+}
+
+/// In a file in memory. One in `/dev/shm` would kill the process with SIGBUS when that is full.
+fn new_segment() -> Option<(OwnedFd, &'static Segment)> {
+    let bytes = size_of::<Segment>();
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the descriptor and the mapping are new, the mapping is never undone, and zeros are a valid segment.
     unsafe {
-        let address =
-            libc::mmap(std::ptr::null_mut(), size_of::<T>(), access, libc::MAP_SHARED, descriptor, offset as i64);
-        (address != libc::MAP_FAILED).then(|| &*address.cast())
+        // The limit holds for files in memory too, and going past it would kill the process.
+        if libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) != 0 || limit.rlim_cur < bytes as u64 {
+            return None;
+        }
+        let descriptor = libc::syscall(libc::SYS_memfd_create, c"collscope-segment".as_ptr(), libc::MFD_CLOEXEC) as i32;
+        let file = OwnedFd::from_raw_fd((descriptor >= 0).then_some(descriptor)?);
+        if libc::ftruncate(descriptor, bytes as i64) != 0 {
+            return None;
+        }
+        let address = libc::mmap(
+            std::ptr::null_mut(),
+            bytes,
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_SHARED,
+            descriptor,
+            0,
+        );
+        (address != libc::MAP_FAILED).then(|| (file, &*address.cast()))
+    }
+}
+
+fn hold_while_alive(segment: &Segment) {
+    // An older glibc has these functions only in a process with libpthread.
+    if variable(c"pthread_mutexattr_setrobust").is_none() {
+        return;
+    }
+    let mutex = segment.alive.as_ptr().cast_mut().cast();
+    // SAFETY: the field is large enough for a mutex, and nobody else has it yet.
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        libc::pthread_mutexattr_init(&raw mut attributes);
+        libc::pthread_mutexattr_setpshared(&raw mut attributes, libc::PTHREAD_PROCESS_SHARED);
+        libc::pthread_mutexattr_setrobust(&raw mut attributes, libc::PTHREAD_MUTEX_ROBUST);
+        libc::pthread_mutex_init(mutex, &raw const attributes);
+        libc::pthread_mutex_lock(mutex);
     }
 }

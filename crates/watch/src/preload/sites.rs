@@ -4,7 +4,6 @@
 //! address in such a library is unwound once, to learn where its frame keeps the next one. Later calls just read it.
 
 use std::ffi::{CString, c_int, c_void};
-use std::os::unix::ffi::OsStringExt;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
@@ -103,7 +102,7 @@ impl Sites {
             return Place::Site(0);
         }
         let module = loader::modules().into_iter().find(|module| module.holds(address));
-        let binding = module.as_ref().filter(|module| is_part_of_mpi(module)).and_then(|_| measure(frame));
+        let binding = module.as_ref().filter(|module| module.is_part_of_mpi()).and_then(|_| measure(frame));
         let mut known = lock(&self.known);
         self.find(address).unwrap_or_else(|index| {
             let site = || Place::Site(module.and_then(|module| known.add_site(writer, &module, address)).unwrap_or(0));
@@ -124,21 +123,24 @@ impl Known {
     fn add_site(&mut self, writer: &Writer, module: &Module, address: usize) -> Option<u16> {
         let index = self.modules.iter().position(|known| *known == module.path).unwrap_or(self.modules.len());
         if index == self.modules.len() {
-            let path = if module.path.is_empty() { "/proc/self/exe".into() } else { module.path.to_string_lossy() };
-            let path = std::fs::canonicalize(&*path).unwrap_or_else(|_| path.into_owned().into());
-            writer.segment.modules.get(index)?.write(&path.into_os_string().into_vec());
+            let (path, mut real) = (
+                if module.path.is_empty() { c"/proc/self/exe" } else { &module.path },
+                [0_u8; libc::PATH_MAX as usize],
+            );
+            // SAFETY: the buffer has the length that the function needs.
+            let is_found = unsafe { !libc::realpath(path.as_ptr(), real.as_mut_ptr().cast()).is_null() };
+            writer.segment.modules.get(index)?.write(if is_found { &real } else { path.to_bytes() });
+            for (word, value) in
+                writer.segment.module_places[index].iter().zip([module.range.start, module.range.end, module.bias])
+            {
+                word.store(value as u64, Relaxed);
+            }
             self.modules.push(module.path.clone());
         }
         writer.segment.sites.get(self.sites)?.store((index << 48 | (address - module.bias)) as u64, Release);
         self.sites += 1;
         Some(self.sites as u16)
     }
-}
-
-/// Such as `libmpi_mpifh.so`, `libmpifort.so` or `libmpichfort.so`.
-fn is_part_of_mpi(module: &Module) -> bool {
-    let name = module.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    ["libmpi.", "libmpi_", "libmpifort", "libmpich", "libmpicxx"].iter().any(|start| name.starts_with(start.as_bytes()))
 }
 
 fn word_at(address: usize) -> usize {

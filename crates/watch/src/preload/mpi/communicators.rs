@@ -42,6 +42,8 @@ impl CommunicatorCache {
 pub struct Communicators {
     library: &'static Library,
     writer: &'static Writer,
+    /// Without it, nobody's members are known.
+    has_world: bool,
     table: Mutex<Table>,
     /// Grows whenever a handle changes its meaning.
     generation: AtomicU64,
@@ -72,8 +74,11 @@ pub fn result_index(operation: Operation) -> usize {
 
 impl Communicators {
     pub fn new(library: &'static Library, writer: &'static Writer) -> Self {
-        let all = Self { library, writer, table: Mutex::default(), generation: AtomicU64::new(0) };
-        all.add(library.world, all.inspect(library.world), Some(1));
+        let has_world = library.has_world();
+        let all = Self { library, writer, has_world, table: Mutex::default(), generation: AtomicU64::new(0) };
+        if has_world {
+            all.add(library.world, all.inspect(library.world), Some(1));
+        }
         all
     }
 
@@ -104,7 +109,8 @@ impl Communicators {
 
     fn inspect(&self, handle: usize) -> Communicator {
         static UNMATCHED: std::sync::LazyLock<Sequence> = std::sync::LazyLock::new(Sequence::default);
-        let (members, is_inter) = (self.library.members(handle), self.library.remote_size(handle).is_some());
+        let members = if self.has_world { self.library.members(handle) } else { vec![-1; self.library.size(handle)] };
+        let is_inter = self.library.remote_size(handle).is_some();
         let members_hash = members.iter().fold(0, |hash, &member| mix(hash, member as u64));
         let is_in_job = !is_inter && members.iter().all(|&member| member >= 0);
         let group = if is_in_job { self.writer.group(members_hash, members.len(), &members) } else { 0 };
@@ -118,8 +124,9 @@ impl Communicators {
         let mut table = lock(&self.table);
         let position = table.by_handle.len();
         let sequence = table.spare_sequences.pop().unwrap_or_else(|| Box::leak(Box::new(Sequence::new(position))));
-        let id =
-            origin.filter(|_| !facts.is_inter && facts.ranks > 1).map(|origin| mix(origin, facts.members_hash) | 1);
+        let id = origin
+            .filter(|_| self.has_world && !facts.is_inter && facts.ranks > 1)
+            .map(|origin| mix(origin, facts.members_hash) | 1);
         sequence.restart(id.unwrap_or(0));
         let communicator = Communicator { sequence, is_tracked: origin.is_some(), ..facts };
         table.by_handle.insert(handle, communicator);

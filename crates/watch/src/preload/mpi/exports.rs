@@ -121,5 +121,6 @@ export!(Blocking:
     WinFence "Win_fence", WinWait "Win_wait", WinFlush "Win_flush", WinFlushAll "Win_flush_all", WinUnlock "Win_unlock",
     Start "Start", Startall "Startall", Wait "Wait", Waitall "Waitall", Waitany "Waitany", Waitsome "Waitsome",
     Test "Test", Testall "Testall", Testany "Testany", Testsome "Testsome", RequestFree "Request_free",
-    CommFree "Comm_free", CommFree "Comm_disconnect", Init "Init", Init "Init_thread", Finalize "Finalize", Abort "Abort"
+    CommFree "Comm_free", CommFree "Comm_disconnect", Init "Init", Init "Init_thread", Finalize "Finalize", Abort "Abort",
+    Spawn "Comm_spawn", Spawn "Comm_spawn_multiple"
 );

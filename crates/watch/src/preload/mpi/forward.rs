@@ -37,7 +37,7 @@ type Function = unsafe extern "C-unwind" fn(
 
 /// One exported function.
 pub struct Export {
-    name: &'static str,
+    pub name: &'static str,
     pub operation: Operation,
     pub form: Form,
     pub has_big_counts: bool,
@@ -57,6 +57,11 @@ impl Export {
             real: AtomicUsize::new(0),
             real_has_small_counts: AtomicBool::new(false),
         }
+    }
+
+    /// For a function that a signal handler may call, which must not ask the loader.
+    pub fn use_address(&self, real: usize) {
+        self.real.store(real, Release);
     }
 
     #[cold]

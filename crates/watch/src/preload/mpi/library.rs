@@ -34,6 +34,8 @@ pub struct Library {
     group_translate_ranks: Query,
     group_free: Query,
     query_thread: Query,
+    initialized: Query,
+    comm_get_parent: Query,
 }
 
 /// A datatype's size, and its number among `TYPES`.
@@ -123,6 +125,8 @@ impl Library {
             group_translate_ranks: query(c"PMPI_Group_translate_ranks")?,
             group_free: query(c"PMPI_Group_free")?,
             query_thread: query(c"PMPI_Query_thread")?,
+            initialized: query(c"PMPI_Initialized")?,
+            comm_get_parent: query(c"PMPI_Comm_get_parent")?,
         })
     }
 
@@ -175,6 +179,22 @@ impl Library {
     /// `None` unless it is an intercommunicator.
     pub fn remote_size(&self, communicator: usize) -> Option<usize> {
         (Self::ask(self.comm_test_inter, communicator) != 0).then(|| Self::ask(self.comm_remote_size, communicator))
+    }
+
+    /// Whether `MPI_Init` has been called. A program that uses sessions has no `MPI_COMM_WORLD`.
+    pub fn has_world(&self) -> bool {
+        let mut answer: c_int = 0;
+        // SAFETY: it writes an integer, and may be called at any time.
+        unsafe { (self.initialized)(address(&mut answer), 0, 0, 0, 0) };
+        answer != 0
+    }
+
+    /// Whether `MPI_Comm_spawn` started this process. Its ranks are then another job's.
+    pub fn is_spawned(&self) -> bool {
+        let mut parent = 0_usize;
+        // SAFETY: it writes a handle.
+        unsafe { (self.comm_get_parent)(address(&mut parent), 0, 0, 0, 0) };
+        self.is_communicator(parent)
     }
 
     pub fn allows_concurrent_calls(&self) -> bool {

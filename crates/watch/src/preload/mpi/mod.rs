@@ -8,3 +8,6 @@ mod intercept;
 mod library;
 mod requests;
 mod sizes;
+mod watch;
+
+pub use watch::{is_loaded, note_if_bypassed};

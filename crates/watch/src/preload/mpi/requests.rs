@@ -1,6 +1,8 @@
 //! Follows non-blocking and persistent collectives from their start to the call that finds them finished.
 
+use std::collections::{HashMap, VecDeque};
 use std::ffi::c_int;
+use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,32 +10,48 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::library::{Library, Words};
 use crate::calls::Operation;
 use crate::segment::Call;
-use crate::writer::{Writer, lock};
+use crate::writer::{Writer, lock, mix};
 
-const MOST_REQUESTS: usize = 4096;
+const MAX_REQUESTS: usize = 1 << 16;
 
-/// The requests of collectives. Several can have one handle, where MPI finished them on the spot.
+/// The requests of collectives.
 pub struct Requests {
     library: &'static Library,
     writer: &'static Writer,
-    all: Mutex<Vec<Request>>,
+    /// Several can have one handle, where MPI finished them on the spot.
+    by_handle: Mutex<HashMap<usize, VecDeque<Request>, BuildHasherDefault<HandleHasher>>>,
     running: AtomicUsize,
 }
 
 struct Request {
-    handle: usize,
     call: Call,
     is_persistent: bool,
     /// `None` while a persistent one rests.
     started: Option<u64>,
 }
 
-/// A running collective among the requests of a wait or a test.
+#[derive(Default)]
+struct HandleHasher(u64);
+
+impl Hasher for HandleHasher {
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("a handle is one word");
+    }
+
+    fn write_usize(&mut self, handle: usize) {
+        self.0 = mix(handle as u64, 0);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
+/// The requests of a wait or a test that has a running collective among them.
 pub struct Awaited {
-    /// Its place among them.
-    index: usize,
-    handle: usize,
-    pub call: Call,
+    /// A copy, since the call sets the handles of finished requests to null.
+    handles: Vec<usize>,
+    pub first: Call,
 }
 
 /// The address and length of a call's requests.
@@ -43,42 +61,42 @@ fn requests_of(operation: Operation, words: &Words) -> (usize, usize) {
     (array, if array == 0 { 0 } else { length })
 }
 
+/// The places of the requests that a call has finished, among so many.
+///
 /// # Safety
 /// The call must have succeeded with these arguments.
-unsafe fn has_finished(operation: Operation, words: &Words, index: usize) -> bool {
+unsafe fn finished_places(operation: Operation, words: &Words, length: usize) -> Vec<usize> {
     // SAFETY: each of these is an integer that the call has written.
     let answer = |argument: usize, place: usize| unsafe { *(words[argument] as *const c_int).add(place) };
     match operation {
-        Operation::Test => answer(1, 0) != 0,
-        Operation::Testall => answer(2, 0) != 0,
-        Operation::Waitany | Operation::Testany => answer(2, 0) == index as c_int,
+        Operation::Test if answer(1, 0) == 0 => Vec::new(),
+        Operation::Testall if answer(2, 0) == 0 => Vec::new(),
+        Operation::Waitany | Operation::Testany => Vec::from_iter(usize::try_from(answer(2, 0))),
         Operation::Waitsome | Operation::Testsome => {
-            (0..answer(2, 0)).any(|place| answer(3, place as usize) == index as c_int)
+            (0..answer(2, 0)).map(|place| answer(3, place as usize) as usize).collect()
         }
-        _ => true,
+        _ => (0..length).collect(),
     }
 }
 
 impl Requests {
     pub fn new(library: &'static Library, writer: &'static Writer) -> Self {
-        Self { library, writer, all: Mutex::default(), running: AtomicUsize::new(0) }
+        Self { library, writer, by_handle: Mutex::default(), running: AtomicUsize::new(0) }
     }
 
     /// A persistent one has not `started` yet.
     pub fn add(&self, handle: usize, call: Call, started: Option<u64>) {
-        let mut all = lock(&self.all);
-        if all.len() == MOST_REQUESTS {
+        let mut all = lock(&self.by_handle);
+        if all.len().max(self.running.load(Relaxed)) >= MAX_REQUESTS {
             return self.writer.note_dropped_detail();
         }
-        all.push(Request { handle, call, is_persistent: started.is_none(), started });
+        all.entry(handle).or_default().push_back(Request { call, is_persistent: started.is_none(), started });
         self.running.fetch_add(started.is_some().into(), Relaxed);
     }
 
     pub fn free(&self, handle: usize) {
-        let mut all = lock(&self.all);
-        if let Some(index) = all.iter().position(|request| request.handle == handle) {
-            self.running.fetch_sub(all.remove(index).started.is_some().into(), Relaxed);
-        }
+        let freed = lock(&self.by_handle).remove(&handle).unwrap_or_default();
+        self.running.fetch_sub(freed.iter().filter(|request| request.started.is_some()).count(), Relaxed);
     }
 
     /// Counts the collectives among the requests of `MPI_Start` or `MPI_Startall`, and returns them.
@@ -86,11 +104,11 @@ impl Requests {
     /// # Safety
     /// These must be that call's arguments.
     pub unsafe fn start(&self, operation: Operation, words: &Words, now: u64) -> Vec<Call> {
-        let ((array, length), mut all) = (requests_of(operation, words), lock(&self.all));
+        let ((array, length), mut all) = (requests_of(operation, words), lock(&self.by_handle));
         let start = |index| {
             // SAFETY: the caller's promise.
             let handle = unsafe { self.library.handle_at(array, index) };
-            let request = all.iter_mut().find(|request| request.handle == handle && request.started.is_none())?;
+            let request = all.get_mut(&handle)?.iter_mut().find(|request| request.started.is_none())?;
             request.started = Some(now);
             self.running.fetch_add(1, Relaxed);
             self.writer.count(&request.call);
@@ -99,57 +117,56 @@ impl Requests {
         (0..length).filter_map(start).collect()
     }
 
-    /// Ask before the call, which sets the handles of finished requests to null.
+    /// Ask before the call.
     ///
     /// # Safety
     /// These must be the arguments of a wait or a test.
     #[inline]
-    pub unsafe fn awaited(&self, operation: Operation, words: &Words) -> Vec<Awaited> {
+    pub unsafe fn awaited(&self, operation: Operation, words: &Words) -> Option<Awaited> {
         if self.running.load(Relaxed) == 0 {
-            return Vec::new();
+            return None;
         }
-        let ((array, length), all) = (requests_of(operation, words), lock(&self.all));
-        let mut found: Vec<Awaited> = Vec::new();
-        for index in 0..length {
-            // SAFETY: the caller's promise.
-            let handle = unsafe { self.library.handle_at(array, index) };
-            let mut running = all.iter().filter(|request| request.handle == handle && request.started.is_some());
-            let earlier = running.clone().next().map(|_| found.iter().filter(|other| other.handle == handle).count());
-            found.extend(earlier.and_then(|earlier| running.nth(earlier)).map(|request| Awaited {
-                index,
-                handle,
-                call: request.call,
-            }));
-        }
-        found
+        let ((array, length), all) = (requests_of(operation, words), lock(&self.by_handle));
+        // SAFETY: the caller's promise.
+        let handles = (0..length).map(|index| unsafe { self.library.handle_at(array, index) });
+        let first =
+            handles.clone().find_map(|handle| all.get(&handle)?.iter().find(|request| request.started.is_some()))?;
+        Some(Awaited { first: first.call, handles: handles.collect() })
     }
 
-    /// Takes those that the call has finished out of `awaited`, and returns them. A call that failed finishes all.
+    /// Returns the collectives that the call has finished. A call that failed finishes all.
     ///
     /// # Safety
     /// These must be the arguments that `awaited` was given, and the code that the call returned.
     pub unsafe fn finish(
         &self,
-        awaited: &mut Vec<Awaited>,
+        awaited: &Awaited,
         operation: Operation,
         words: &Words,
         code: c_int,
         now: u64,
     ) -> Vec<Call> {
+        let length = awaited.handles.len();
         // SAFETY: the caller's promise.
-        let finished = awaited.extract_if(.., |one| code != 0 || unsafe { has_finished(operation, words, one.index) });
-        let retire = |Awaited { handle, call, .. }| {
-            let mut all = lock(&self.all);
-            let index = all.iter().position(|request| request.handle == handle && request.call == call)?;
-            let started = all[index].started.take()?;
-            if !all[index].is_persistent {
-                all.remove(index);
+        let finished = (code == 0).then(|| unsafe { finished_places(operation, words, length) });
+        let places = finished.unwrap_or_else(|| (0..length).collect());
+        let mut all = lock(&self.by_handle);
+        let retire = |place: usize| {
+            let handle = awaited.handles.get(place)?;
+            let alike = all.get_mut(handle)?;
+            let index = alike.iter().position(|request| request.started.is_some())?;
+            let (call, started) = (alike[index].call, alike[index].started.take()?);
+            if !alike[index].is_persistent {
+                alike.remove(index);
+            }
+            if alike.is_empty() {
+                all.remove(handle);
             }
             self.running.fetch_sub(1, Relaxed);
             self.writer.add(&self.writer.segment.rows[usize::from(call.row)].in_flight, now.saturating_sub(started));
             self.writer.add_time(&call, 0, true);
             Some(call)
         };
-        finished.filter_map(retire).collect()
+        places.into_iter().filter_map(retire).collect()
     }
 }

@@ -1,0 +1,87 @@
+//! Follows a process that is not this one's child: what it is doing, and how it ends.
+
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use crate::watch::raw::{self, SharedSegment};
+use crate::watch::state::{End, State, wall_clock};
+
+/// With less of one core than this, a process is not computing.
+const BUSY_SHARE: f64 = 0.05;
+/// Among a task's flags.
+const PF_EXITING: u32 = 4;
+
+pub fn stat(pid: u32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok()
+}
+
+/// A process's CPU time at the last look, in scheduler ticks.
+pub struct Usage(Instant, u64);
+
+impl Usage {
+    pub fn new() -> Self {
+        Self(Instant::now(), 0)
+    }
+
+    /// Its end is left to the `Lifeline`.
+    pub fn state(&mut self, pid: u32) -> State {
+        let Some(stat) = stat(pid) else { return State::Busy };
+        let Self(since, before) = std::mem::replace(self, Self(Instant::now(), stat.utime + stat.stime));
+        let used = self.1.saturating_sub(before) as f64 / rustix::param::clock_ticks_per_second() as f64;
+        match stat.state {
+            'T' | 't' => State::Stopped,
+            'R' | 'D' => State::Busy,
+            _ if used >= BUSY_SHARE * since.elapsed().as_secs_f64() => State::Busy,
+            _ => State::Idle,
+        }
+    }
+}
+
+/// A handle on a living process.
+pub struct Lifeline {
+    pid: u32,
+    /// Linux has these from 5.3 on.
+    pidfd: Option<OwnedFd>,
+}
+
+impl Lifeline {
+    pub fn of(pid: u32) -> Self {
+        Self { pid, pidfd: Pid::from_raw(pid as i32).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()) }
+    }
+
+    pub fn await_end(self, segment: Option<&SharedSegment>) -> End {
+        segment.inspect(|segment| segment.await_owners_end());
+        let (mut has_gone, mut at) = (false, wall_clock());
+        loop {
+            // A main thread that has left may have left others at work, and then has no status.
+            let is_ending =
+                |stat: &Stat| stat.flags & PF_EXITING != 0 && (stat.num_threads == 1 || stat.exit_code > Some(0));
+            let status = match stat(self.pid) {
+                Some(stat) if has_gone || (is_ending(&stat) && (stat.state == 'Z' || stat.exit_code > Some(0))) => {
+                    stat.exit_code
+                }
+                None => self.pidfd.as_ref().and_then(raw::status_of),
+                Some(stat) => {
+                    has_gone = self.wait();
+                    at = if is_ending(&stat) { at } else { wall_clock() };
+                    continue;
+                }
+            };
+            return End { at, status, signal_to_all: None };
+        }
+    }
+
+    /// Returns whether the process is known to have ended.
+    fn wait(&self) -> bool {
+        let Some(pidfd) = &self.pidfd else {
+            std::thread::sleep(Duration::from_millis(50));
+            return false;
+        };
+        poll(&mut [PollFd::new(pidfd, PollFlags::IN)], None).is_ok()
+    }
+}

@@ -1,0 +1,126 @@
+//! Makes the profile of a job whose keeper has gone, and joins the folders of hosts that shared none.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::folder::{self, JobFile};
+use super::picture::Picture;
+use super::state::wall_clock;
+use super::tally::Exit;
+use crate::model::{Ending, Kind, Profile};
+use crate::output::{Output, Replaces};
+use crate::units::Nanos;
+
+/// A job is dead when no host has written for this long beyond two of its periods.
+const SILENCE: Duration = Duration::from_secs(2);
+
+/// The hidden folders of jobs in this folder, the oldest first.
+pub fn jobs_in(folder: &Path) -> Vec<(PathBuf, JobFile)> {
+    let entries = std::fs::read_dir(if folder.as_os_str().is_empty() { ".".as_ref() } else { folder })
+        .into_iter()
+        .flatten()
+        .flatten();
+    let hidden = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(folder::PREFIX.as_bytes()));
+    let mut jobs: Vec<_> = hidden.filter_map(|entry| Some((entry.path(), JobFile::read(&entry.path())?))).collect();
+    jobs.sort_by_key(|(_, job)| job.started);
+    jobs
+}
+
+/// Does what the job's keeper would have, unless that lives. A job that still runs gets one checkpoint.
+/// `saved` reads what is at the profile's path. Returns where the profile went, if that is elsewhere.
+pub fn recover(folder: &Path, job: JobFile, saved: impl FnOnce() -> Option<Profile>) -> io::Result<Option<PathBuf>> {
+    let Some(lock) = folder::lock(folder) else { return Ok(None) };
+    let path = folder.with_file_name(&job.profile_name);
+    let mut picture = Picture::of(job, vec![folder.into()])?;
+    picture.read_late();
+    let is_running = is_running(&mut picture);
+    picture.update(picture.written, None);
+    if !is_running {
+        picture.update(picture.written, Some(Exit { status: picture.tally.status_of_ranks() }));
+    }
+    let saved = saved();
+    let is_later = saved.as_ref().is_some_and(|saved| saved.started > picture.profile.started);
+    match saved.filter(|saved| (&saved.started, &saved.command) == (&picture.profile.started, &picture.profile.command))
+    {
+        Some(whole) if whole.ending.is_some() && !is_running => {
+            drop(lock);
+            picture.put_away(folder, &path);
+            return Ok(None);
+        }
+        Some(checkpoint) => carry_over(checkpoint, &mut picture.profile),
+        None => {}
+    }
+    let usual = Output::claim(&path, Replaces::a_profile(), None).ok();
+    let output = match usual.filter(|output| !is_later && output.takes(&picture.profile)) {
+        Some(output) => output,
+        None if is_running => return Ok(None),
+        None => Output::fresh(&path.with_file_name(""), "json")?,
+    };
+    output.save(&picture.profile)?;
+    if !is_running {
+        drop(lock);
+        picture.put_away(folder, &output.path);
+    }
+    Ok(Some(output.path.clone()).filter(|saved_at| *saved_at != path))
+}
+
+/// Waits until a host writes again, or is overdue.
+fn is_running(picture: &mut Picture) -> bool {
+    let (written, patience) = (picture.written, 2 * picture.longest_period + SILENCE);
+    // This host's clock may be ahead of the job's, so only a far older file is taken for dead at once.
+    let is_old = wall_clock() > written + Nanos::from(30 * patience);
+    let deadline = std::time::Instant::now() + patience;
+    while !is_old && !picture.tally.is_complete() && picture.written == written && std::time::Instant::now() < deadline
+    {
+        std::thread::sleep(picture.period());
+        picture.read_late();
+    }
+    picture.written != written && !picture.tally.is_complete()
+}
+
+/// The files have exact totals, but only the keeper had seen the job's course.
+fn carry_over(checkpoint: Profile, profile: &mut Profile) {
+    let calls =
+        |profile: &Profile| profile.watched.iter().flat_map(|watched| &watched.calls).map(|row| row.calls).sum::<u64>();
+    // A host's file is lost if its writer was killed in the middle of a write.
+    if calls(&checkpoint) > calls(profile) {
+        return *profile = Profile { ending: profile.ending.map(|_| Ending::Incomplete), ..checkpoint };
+    }
+    profile.launches[0].telemetry = checkpoint.latest().telemetry.clone();
+    let hang = checkpoint.findings.into_iter().find(|finding| finding.kind == Kind::Hang);
+    let is_cut_short = profile.ending.is_some_and(|ending| ending != Ending::Completed);
+    if let Some(hang) = hang.filter(|_| is_cut_short && profile.ending != Some(Ending::Hang)) {
+        profile.findings.push(hang);
+        profile.ending = Some(Ending::Hang);
+    }
+    let Some((watched, earlier)) = profile.watched.as_mut().map(std::sync::Arc::make_mut).zip(checkpoint.watched)
+    else {
+        return;
+    };
+    watched.step_ns = earlier.step_ns;
+    for (number, rank) in
+        watched.ranks.iter_mut().enumerate().filter_map(|(number, rank)| Some((number, rank.as_mut()?)))
+    {
+        let earlier = earlier.ranks.get(number).cloned().flatten().unwrap_or_default();
+        (rank.first_step, rank.collectives_percent, rank.point_to_point_percent) =
+            (earlier.first_step, earlier.collectives_percent, earlier.point_to_point_percent);
+        if earlier.matched_calls > rank.matched_calls {
+            (rank.matched_calls, rank.last_arrivals) = (earlier.matched_calls, earlier.last_arrivals);
+        }
+    }
+}
+
+/// One job's profile from the hosts' files in these folders. They are left as they are.
+pub fn join(folders: Vec<PathBuf>) -> io::Result<Profile> {
+    let mut jobs: Vec<JobFile> = folders.iter().filter_map(|folder| JobFile::read(folder)).collect();
+    if jobs.iter().any(|job| job.started != jobs[0].started) {
+        return Err(io::Error::other("they are the hosts' files of different jobs"));
+    }
+    let job = jobs.pop().ok_or_else(|| io::Error::other("name the job's own folder too, which ends in .hosts"))?;
+    let mut picture = Picture::of(job, folders)?;
+    picture.read_late();
+    picture.update(picture.written, None);
+    picture.update(picture.written, Some(Exit { status: picture.tally.status_of_ranks() }));
+    Ok(picture.profile)
+}

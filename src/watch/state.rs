@@ -1,0 +1,203 @@
+//! What a host's writer keeps in its file. Totals run from each process's start, so a reader may begin at any time.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::time::{Duration, SystemTime};
+
+use collscope_watch::segment::Call;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Gpu, GpuReading, Host, Software};
+use crate::units::{Nanos, Rank};
+
+/// The job's hosts together write once in this time, and the keeper reads as often: 286 operations a second in all.
+pub const TIME_FOR_A_FILE: Duration = Duration::from_millis(7);
+pub const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
+
+/// The time between one host's writes, and between the keeper's readings of its file.
+pub fn period(hosts: usize) -> Duration {
+    SHORTEST_PERIOD.max(TIME_FOR_A_FILE * hosts as u32)
+}
+
+/// The same for a host that writes so many bytes. A job with very many kinds of call is written less often.
+pub fn write_period(hosts: usize, bytes: usize) -> Duration {
+    const BYTES_A_SECOND: f64 = 20e6;
+    period(hosts).max(Duration::from_secs_f64((bytes * hosts) as f64 / BYTES_A_SECOND))
+}
+
+/// Since 1970. Hosts agree on it well enough to put deaths in order.
+pub fn wall_clock() -> Nanos {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().into()
+}
+
+/// One host's part of a job.
+#[derive(Default, Serialize, Deserialize)]
+pub struct HostState {
+    /// By the wall clock.
+    pub written: Nanos,
+    /// Until the next write.
+    pub period: Nanos,
+    /// Whether the writer has ended.
+    pub is_last: bool,
+    pub starters: Vec<Starter>,
+    pub processes: Vec<Report>,
+    /// Indexed like the GPUs of the first starter.
+    pub gpu_readings: Vec<(usize, GpuReading)>,
+}
+
+/// A process that the launcher has started.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Starter {
+    pub hello: Hello,
+    pub end: Option<End>,
+    /// Why no call is seen, where the program's file shows it.
+    pub unseen_because: Option<String>,
+}
+
+/// Where a starter runs.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Hello {
+    /// The writer adds these three, and the last two only to its first starter.
+    pub host_name: String,
+    pub host: Option<Host>,
+    pub gpus: Vec<Gpu>,
+    pub cores: Vec<usize>,
+    /// Its rank and the job's size, as the launcher gives them.
+    pub launched: Option<(Rank, usize)>,
+    /// These three come from rank 0's.
+    pub software: Option<Software>,
+    pub scheduler_job_id: Option<String>,
+    pub executable: Option<OsString>,
+    /// What keeps it from seeing some calls.
+    pub obstacle: Option<String>,
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct End {
+    /// By the wall clock.
+    pub at: Nanos,
+    /// As `wait` gives it. The writer is not the parent, and may come too late to read it.
+    pub status: Option<i32>,
+    /// A signal that had reached the writer too, and so came from the scheduler.
+    pub signal_to_all: Option<i32>,
+}
+
+/// One process that has called MPI or NCCL. The numbers of rows, sites, modules and groups are its own.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Report {
+    /// An index into the host's.
+    pub starter: usize,
+    pub status: Status,
+    /// The MPI's description.
+    pub library: Option<String>,
+    pub modules: Vec<Module>,
+    /// From number 1 on: the module's index, and the return address.
+    pub sites: Vec<(u16, u64)>,
+    pub groups: Vec<GroupMembers>,
+    /// Each with its packed key.
+    pub rows: Vec<([u64; 2], Totals)>,
+    /// The latest collective of each communicator.
+    pub positions: Vec<SeenCall>,
+    /// The latest collectives to match with the other ranks', each with its time if that says when the rank arrived.
+    pub samples: VecDeque<(SeenCall, Option<Nanos>)>,
+    /// How many have been put there in all.
+    pub sample_count: u64,
+    /// Where it has called `MPI_Abort`.
+    pub abort_site: Option<(u16, u64)>,
+}
+
+/// A process's totals since it began, and what it is doing.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub pid: u32,
+    pub rank: Rank,
+    /// 0 where it does not know.
+    pub ranks: usize,
+    /// The time since it began.
+    pub age: Nanos,
+    /// The same, up to `MPI_Finalize`.
+    pub span: Nanos,
+    pub collectives: Nanos,
+    pub point_to_point: Nanos,
+    pub calls: u64,
+    pub polls: u64,
+    pub dropped: u64,
+    /// The segment's `notes` and `connections`.
+    pub notes: u64,
+    pub connections: Vec<u64>,
+    pub has_finalized: bool,
+    pub state: State,
+    pub end: Option<End>,
+    /// For how long it has begun no new call.
+    pub quiet: Nanos,
+    pub latest: Option<SeenCall>,
+    /// For how long it has been in that call. `None` once it has left.
+    pub waited: Option<Nanos>,
+}
+
+/// A process as the kernel sees it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    /// It uses a CPU, or waits for a disk.
+    #[default]
+    Busy,
+    Idle,
+    Stopped,
+    Ended,
+}
+
+/// An executable or library. Its size tells whether another host has the same file.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Module {
+    pub path: OsString,
+    pub bytes: u64,
+}
+
+/// A segment's `Group`. Their numbers begin at 1.
+#[derive(Serialize, Deserialize)]
+pub struct GroupMembers {
+    pub key: u64,
+    pub size: usize,
+    pub runs: Vec<[i64; 3]>,
+}
+
+/// A segment's `Row`. They only grow, so a later one replaces an earlier one.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    pub calls: u64,
+    pub bytes: u64,
+    pub timed: u64,
+    pub time: u64,
+    pub in_flight: u64,
+    /// The time so far of the calls that have not returned.
+    pub open: u64,
+}
+
+/// A segment's `Call`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct SeenCall {
+    pub row: u16,
+    pub root: Option<u32>,
+    pub bytes: u64,
+    pub communicator: u64,
+    pub number: u64,
+    pub checksum: u32,
+}
+
+impl From<Call> for SeenCall {
+    fn from(Call { row, root, bytes, communicator, number, checksum }: Call) -> Self {
+        Self { row, root, bytes, communicator, number, checksum }
+    }
+}
+
+impl Status {
+    /// Whether its totals will not change any more.
+    pub fn is_final(&self) -> bool {
+        self.has_finalized || self.state == State::Ended
+    }
+
+    pub fn has_note(&self, bit: u64) -> bool {
+        self.notes & bit != 0
+    }
+}
