@@ -52,4 +52,8 @@ mod verdicts;
 #[cfg(feature = "mpi")]
 mod watching;
 #[cfg(feature = "mpi")]
+mod watching_batch;
+#[cfg(feature = "mpi")]
 mod watching_trouble;
+#[cfg(feature = "mpi")]
+mod watching_unchanged;
