@@ -57,8 +57,9 @@ impl JobTime {
     }
 
     /// The time for which one call kept its rank, so far.
-    pub fn of_one_call(&self, row: &CallRow) -> Nanos {
-        Nanos((row.total_ns.0 as f64 * self.heard as f64 / row.calls.max(1) as f64).round() as u64)
+    pub fn of_one_call(&self, row: &CallRow) -> Option<Nanos> {
+        let time = row.total_ns.0 as f64 * self.heard as f64 / row.calls.max(1) as f64;
+        (time > 0.0).then(|| Nanos(time.round() as u64))
     }
 
     pub fn sentence(&self) -> String {

@@ -56,7 +56,7 @@ fn calls(analysis: &Analysis, watched: &Watched, time: &JobTime, most: usize) ->
             time.of_callers(row, row.total_ns).to_string(),
             percent(time.share_of(time.of_callers(row, row.total_ns))),
             cell(row.waiting_ns.map(|waiting| time.of_callers(row, waiting))),
-            time.of_one_call(row).to_string(),
+            cell(time.of_one_call(row)),
             cell(row.case().and_then(|case| case.busbw())),
         ];
         cells.extend(has_benchmark.then(|| cell(benchmark_time(analysis, row))));

@@ -59,7 +59,7 @@ pub fn draw_calls(dashboard: &mut Dashboard, analysis: &Analysis, watched: &Watc
             text(time.of_callers(row, row.total_ns)).style(STRONG),
             text(percent(time.share_of(time.of_callers(row, row.total_ns)))),
             cell(row.waiting_ns.map(|waiting| time.of_callers(row, waiting))),
-            text(time.of_one_call(row)),
+            cell(time.of_one_call(row)),
         ];
         cells.extend(has_benchmark.then(|| cell(benchmark_time(analysis, row))));
         cells.push(cell(row.case().and_then(|case| case.busbw())));
