@@ -110,6 +110,8 @@ fn dispatch(subcommand: Subcommand) -> Result<Exit> {
         #[cfg(feature = "mpi")]
         Subcommand::Keeper { config } => watch::be_keeper(&config)?,
         #[cfg(feature = "mpi")]
+        Subcommand::Witness => crate::watch::front::witness::serve()?,
+        #[cfg(feature = "mpi")]
         Subcommand::Writer { config } => watch::be_writer(&config)?,
         #[cfg(feature = "mpi")]
         Subcommand::Starter { config } => watch::be_starter(&config)?,
@@ -124,6 +126,7 @@ fn dispatch(subcommand: Subcommand) -> Result<Exit> {
         | Subcommand::Watch(_)
         | Subcommand::Tune(_)
         | Subcommand::Keeper { .. }
+        | Subcommand::Witness
         | Subcommand::Writer { .. }
         | Subcommand::Starter { .. }
         | Subcommand::Guard { .. }

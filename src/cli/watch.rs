@@ -86,21 +86,25 @@ pub fn watch(arguments: &WatchArgs) -> Result<Exit> {
         );
     }
     let folder = folder::agreed_beside(&arguments.output.clone().unwrap_or_else(|| default_folder().join("profile")))?;
-    if launched.rank == 0 {
-        let output = claim_output(arguments)?;
-        let config = prepare(arguments, folder.clone(), &output)?;
-        if let Err(error) = companion::start_beside_first_rank(config, arguments.display.ascii) {
-            say(&format!(
-                "collscope: no checkpoints are saved ({error}). For the profile, run collscope report {}",
-                output.path.display()
-            ));
-        }
-        // A fresh name stays claimed for the keeper.
-        std::mem::forget(output);
+    // The other ranks are starting, so a rank 0 that refused would only break the job.
+    if launched.rank == 0
+        && let Err(error) = start_keeper(arguments, &folder)
+    {
+        say(&format!("collscope: {error:#}. The job runs, and no profile is saved."));
     }
     let config =
         StarterConfig { program: arguments.program.clone(), writer: WriterConfig { folder, awaits_folder: true } };
     starter::become_program(&config, launched.rank == 0)
+}
+
+fn start_keeper(arguments: &WatchArgs, folder: &Path) -> Result<()> {
+    let socket =
+        companion::claim_socket(folder).context("another watch of this job has that profile: give each its own -J")?;
+    let output = claim_output(arguments)?;
+    companion::start_beside_first_rank(prepare(arguments, folder.into(), &output)?, socket, arguments.display.ascii)?;
+    // A fresh name stays claimed for the keeper.
+    std::mem::forget(output);
+    Ok(())
 }
 
 /// Where a profile without a name goes. A job may well run in a folder that it cannot write to.
@@ -111,7 +115,9 @@ fn default_folder() -> PathBuf {
 fn claim_output(arguments: &WatchArgs) -> Result<Output> {
     match &arguments.output {
         Some(path) => files::claim_profile(path, arguments.baseline.as_deref()),
-        None => Output::fresh(&default_folder(), "json").context("cannot save the profile: name a file with -J"),
+        None => Output::fresh(&default_folder(), "json")
+            .or_else(|_| Output::fresh(&std::env::temp_dir(), "json"))
+            .context("cannot save the profile: name a file with -J"),
     }
 }
 
@@ -124,7 +130,9 @@ fn prepare(arguments: &WatchArgs, folder: PathBuf, output: &Output) -> Result<Ke
         started: wall_clock(),
         hang_timeout: if arguments.timeout.is_zero() { Duration::MAX } else { arguments.timeout },
     };
-    job.create(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    job.create(&folder)
+        .inspect_err(|_| folder::remove(&folder))
+        .with_context(|| format!("cannot make {}", folder.display()))?;
     Ok(KeeperConfig { folder, output: output.path.clone(), job })
 }
 
@@ -133,10 +141,13 @@ fn launch_and_show(arguments: &WatchArgs) -> Result<Exit> {
     let baseline = arguments.baseline.as_deref().map(inputs::load_baseline).transpose()?;
     let launcher = Launcher::for_program(arguments.launcher.as_deref(), arguments.np, &arguments.program)?;
     let has_dashboard = screen::wants_dashboard(&arguments.display) && std::fs::File::open("/dev/tty").is_ok();
-    let folder = folder::new_beside(&output.path)?;
-    let command =
-        command::of_job(&launcher, &arguments.program, &WriterConfig { folder: folder.clone(), awaits_folder: false })?;
-    let (config, signals) = (prepare(arguments, folder.clone(), &output)?, Signals::default());
+    let beside = folder::new_beside(&output.path)?;
+    // A disk that is full must not keep the job from starting.
+    let config = prepare(arguments, beside.clone(), &output)
+        .or_else(|_| prepare(arguments, folder::local_twin(&beside), &output))?;
+    let (folder, signals) = (config.folder.clone(), Signals::default());
+    let writer = WriterConfig { folder: folder.clone(), awaits_folder: false };
+    let command = command::of_job(&launcher, &arguments.program, &writer).inspect_err(|_| folder::remove(&folder))?;
     let blank = store::parse(&config.job.blank_profile)?;
     let job = Job::start(command, config, has_dashboard, signals.clone(), recording::keep).map_err(|error| {
         folder::remove(&folder);

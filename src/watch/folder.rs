@@ -9,7 +9,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use memmap2::MmapMut;
 use serde::{Deserialize, Serialize};
@@ -97,6 +97,15 @@ impl JobFile {
 pub fn lock(folder: &Path) -> Option<File> {
     let file = File::options().write(true).open(folder.join(JOB_FILE)).ok()?;
     (!matches!(file.try_lock(), Err(TryLockError::WouldBlock))).then_some(file)
+}
+
+/// Some file systems' locks hold only within a host, so the keeper also touches the file.
+pub fn show_life(lock: &File) {
+    let _ = lock.set_modified(SystemTime::now());
+}
+
+pub fn last_sign_of_life(folder: &Path) -> Option<SystemTime> {
+    File::open(folder.join(JOB_FILE)).ok()?.metadata().ok()?.modified().ok()
 }
 
 /// NFS keeps a file that a writer on this host still has open under another name, so this may take a few tries.

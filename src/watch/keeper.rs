@@ -1,5 +1,6 @@
 //! Reads a running job's folder, saves its checkpoints and tells its troubles, and at the end saves the profile.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -52,6 +53,7 @@ pub struct Outcome {
 }
 
 struct Keeper {
+    lock: Option<File>,
     picture: Picture,
     /// An error where the job has put a file of its own at the profile's path.
     output: io::Result<Output>,
@@ -68,8 +70,8 @@ pub fn keep(
     save: Save,
     mut show: impl FnMut(&Profile, Vec<String>),
 ) -> io::Result<Outcome> {
-    let lock = folder::lock(&config.folder);
     let mut keeper = Keeper {
+        lock: folder::lock(&config.folder),
         picture: Picture::of(config.job.clone(), vec![config.folder.clone()])?,
         output: Output::claim(&config.output, Replaces::a_profile(), None),
         next_checkpoint: Instant::now() + CHECKPOINT_PERIOD,
@@ -77,7 +79,7 @@ pub fn keep(
         told: Vec::new(),
     };
     let status = keeper.follow(tidings, &mut show);
-    let Keeper { mut picture, output, .. } = keeper;
+    let Keeper { mut picture, output, lock, .. } = keeper;
     let status = status.or_else(|| picture.tally.status_of_ranks());
     picture.update(wall_clock(), Some(Exit { status }));
     let output = output.or_else(|error| {
@@ -119,6 +121,7 @@ impl Keeper {
                 }
                 Err(_) => {
                     let began = Instant::now();
+                    self.lock.iter().for_each(folder::show_life);
                     self.picture.read();
                     self.picture.update(wall_clock(), None);
                     let mut news = self.news();

@@ -87,10 +87,13 @@ impl Picture {
     /// Call this once the profile is saved. If hosts wrote elsewhere, the folder stays in plain sight, to be joined with theirs.
     pub fn put_away(self, folder: &Path, saved_at: &Path) -> Profile {
         drop(self.files);
-        let mut visible = saved_at.as_os_str().to_owned();
-        visible.push(".hosts");
-        let is_wanted = self.tally.lacks_hosts() && self.profile.has_results();
-        if !(is_wanted && std::fs::rename(folder, visible).is_ok()) {
+        if self.tally.lacks_hosts() && self.profile.has_results() {
+            let name = |copy: u32| {
+                format!("{}.hosts{}", saved_at.display(), if copy > 1 { format!("-{copy}") } else { String::new() })
+            };
+            let free = (1..u32::MAX).map(name).find(|name| !Path::new(name).exists());
+            let _ = std::fs::rename(folder, free.unwrap_or_default());
+        } else {
             folder::remove(folder);
         }
         self.profile

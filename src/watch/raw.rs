@@ -106,6 +106,16 @@ pub fn take_signal(signals: impl IntoIterator<Item = c_int>, seconds: i64) -> Op
     }
 }
 
+/// A descriptor that is readable while a blocked signal waits.
+pub fn pending_signals() -> io::Result<OwnedFd> {
+    let set = set_of(all_signals());
+    // SAFETY: the descriptor is new.
+    unsafe {
+        let descriptor = libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC);
+        if descriptor < 0 { Err(io::Error::last_os_error()) } else { Ok(OwnedFd::from_raw_fd(descriptor)) }
+    }
+}
+
 impl Arrival {
     pub fn send_to(self, pid: u32) {
         // SAFETY: they only send a signal.

@@ -34,7 +34,7 @@ pub fn recover(folder: &Path, job: JobFile, saved: impl FnOnce() -> Option<Profi
     let path = folder.with_file_name(&job.profile_name);
     let mut picture = Picture::of(job, vec![folder.into()])?;
     picture.read_late();
-    let is_running = is_running(&mut picture);
+    let Some(is_running) = is_running(&mut picture, folder) else { return Ok(None) };
     picture.update(picture.written, None);
     if !is_running {
         picture.update(picture.written, Some(Exit { status: picture.tally.status_of_ranks() }));
@@ -65,18 +65,21 @@ pub fn recover(folder: &Path, job: JobFile, saved: impl FnOnce() -> Option<Profi
     Ok(Some(output.path.clone()).filter(|saved_at| *saved_at != path))
 }
 
-/// Waits until a host writes again, or is overdue.
-fn is_running(picture: &mut Picture) -> bool {
-    let (written, patience) = (picture.written, 2 * picture.longest_period + SILENCE);
-    // This host's clock may be ahead of the job's, so only a far older file is taken for dead at once.
-    let is_old = wall_clock() > written + Nanos::from(30 * patience);
-    let deadline = std::time::Instant::now() + patience;
-    while !is_old && !picture.tally.is_complete() && picture.written == written && std::time::Instant::now() < deadline
-    {
+/// Waits until a host writes again, or is overdue. `None` if the keeper turns out to be alive.
+fn is_running(picture: &mut Picture, folder: &Path) -> Option<bool> {
+    let (written, touched) = (picture.written, folder::last_sign_of_life(folder)?);
+    let patience = 2 * picture.longest_period + SILENCE;
+    // This host's clock may be ahead of the job's, so only far older files are taken for dead at once.
+    let is_old =
+        wall_clock() > written + Nanos::from(30 * patience) && touched.elapsed().is_ok_and(|age| age > 30 * patience);
+    let began = std::time::Instant::now();
+    // Two periods give a living keeper the time to show itself.
+    while !is_old && began.elapsed() < if picture.written == written { patience } else { 2 * picture.period() } {
         std::thread::sleep(picture.period());
         picture.read_late();
+        (folder::last_sign_of_life(folder)? == touched).then_some(())?;
     }
-    picture.written != written && !picture.tally.is_complete()
+    Some(picture.written != written && !picture.tally.is_complete())
 }
 
 /// The files have exact totals, but only the keeper had seen the job's course.

@@ -14,6 +14,9 @@ use crate::units::{Nanos, Rank};
 pub const TIME_FOR_A_FILE: Duration = Duration::from_millis(7);
 pub const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
 
+/// A job that outlives a signal by this long has handled it, and a death after that has another cause.
+pub const TIME_TO_OBEY: Nanos = Nanos::from_millis(120_000);
+
 /// The time between one host's writes, and between the keeper's readings of its file.
 pub fn period(hosts: usize) -> Duration {
     SHORTEST_PERIOD.max(TIME_FOR_A_FILE * hosts as u32)

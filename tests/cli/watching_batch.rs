@@ -69,7 +69,7 @@ fn a_job_that_is_killed_with_all_of_collscope_still_gives_a_profile() {
 
 #[test]
 fn the_job_outlives_its_keeper_and_its_hosts_writer() {
-    for (victim, is_whole) in [("watch-keeper", true), ("watch-writer", false)] {
+    for (victim, is_whole) in [("watch-keeper", true), ("watch-witness", true), ("watch-writer", false)] {
         let (sandbox, job) = sleeping_job("collscope watch --np 2");
         signal(processes(&sandbox).iter().find(|(_, name)| name == victim).unwrap().0, "KILL");
         sandbox.write("go", "");
@@ -122,4 +122,17 @@ fn tcp_within_a_host_is_found() {
         sandbox.run("collscope watch --np 2 -J p.json -- ./program none").exits(0);
         assert_eq!(findings(&sandbox.report(), "socket-fallback").len(), count);
     }
+}
+
+#[test]
+fn under_the_users_launcher_a_job_runs_though_its_profile_cannot_be_saved() {
+    let mut sandbox = Sandbox::new();
+    compile(&sandbox, "mpicc", "troubled.c");
+    let local = sandbox.path("");
+    let outcome = sandbox
+        .set("TMPDIR", local.display())
+        .run("mpirun -n 2 collscope watch -J no/p.json -- ./program none")
+        .exits(0);
+    assert_eq!(outcome.stdout, "the job's last words\n");
+    assert_contains(&outcome.stderr, "cannot save the profile to no/p.json");
 }

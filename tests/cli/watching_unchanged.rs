@@ -41,6 +41,11 @@ $job ./weak 2>/dev/null
 cp /usr/bin/env sbatch; $job ./sbatch 2>/dev/null | grep -c -E 'LD_PRELOAD|COLLSCOPE_WATCH|NCCL_PROFILER|ASAN'
 for name in TERM HUP RTMIN; do signalled "kill -s $name \$!"; done
 signalled 'kill -s TERM $(family $!)'
+job="setsid $job"
+signalled 'kill -s TERM -- -$!'
+signalled 'kill -s USR1 -- -$!; sleep 0.08; kill -s USR1 -- -$!'
+(exec $job timeout 9 sh -c 'touch begun; sleep 5; echo survived') 2>/dev/null &
+until rm begun 2>/dev/null; do sleep 0.02; done; kill -s TERM -- -$!; wait $!; echo $?
 "#;
 
 /// Returns the log, which both ways must have alike.
@@ -105,7 +110,8 @@ fn a_program_by_itself_has_the_same_descriptors_signals_and_environment() {
     sandbox.write("job", BOTH_WAYS);
     let log = same_both_ways(&sandbox, "env OMPI_MCA_ess_singleton_isolated=1 sh -c '. ./job' collscope", WITHOUT);
     assert!(log.starts_with("1\ny\n141\nearly\nlate\nout 1\nerr 1\n") && log.contains("139\nno MPI\n0\n"), "{log}");
-    assert_eq!(log.matches("checkpoints: 1\n").count(), 4, "{log}");
+    assert_eq!(log.matches("checkpoints: 1\n").count(), 5, "{log}");
+    assert!(log.contains("checkpoints: 2\n") && log.ends_with("143\n"), "{log}");
 }
 
 #[test]

@@ -107,6 +107,9 @@ pub enum Subcommand {
     /// Saves a watched job's profile
     #[command(hide = true)]
     Keeper { config: String },
+    /// Tells which signals were sent to all of a watched job
+    #[command(hide = true)]
+    Witness,
     /// Writes one host's part of a watched job
     #[command(hide = true)]
     Writer { config: String },

@@ -1,19 +1,18 @@
-//! The keeper's process. Beside a front end it is also the witness of signals, and holds the job's output.
+//! The keeper's process. Beside a front end it also holds the job's output.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, SyncSender, channel, sync_channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use collscope_watch::segment::KEEPER_SUFFIX;
 use serde::{Deserialize, Serialize};
 
-use super::forwarding;
 use super::held_output::HeldOutput;
 use crate::model::Profile;
 use crate::watch::host::lifeline::Lifeline;
@@ -32,7 +31,7 @@ pub struct CompanionConfig {
 #[derive(Serialize, Deserialize)]
 pub enum Role {
     /// Its stdin is a socket to the front end. The descriptors of held output are the terminal's and the spool's.
-    BesideFrontEnd { witness: RawFd, held: Option<[RawFd; 2]> },
+    BesideFrontEnd { held: Option<[RawFd; 2]> },
     /// The user has started the launcher. Its stdin is the socket on which rank 0 waits for it.
     BesideFirstRank { pid: u32, is_ascii: bool },
 }
@@ -56,10 +55,22 @@ pub enum Update {
     Flushed,
 }
 
-/// Under the user's own launcher: starts a keeper for the rank that this process is about to become.
-pub fn start_beside_first_rank(keeper: KeeperConfig, is_ascii: bool) -> io::Result<()> {
-    let name = starter::socket_name(&keeper.folder) + KEEPER_SUFFIX;
-    let socket = OwnedFd::from(UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?);
+/// Under the user's own launcher: the keeper's socket. The keeper of the same ranks' previous program may still have it.
+pub fn claim_socket(folder: &Path) -> io::Result<OwnedFd> {
+    let address = SocketAddr::from_abstract_name(starter::socket_name(folder) + KEEPER_SUFFIX)?;
+    let deadline = Instant::now() + Duration::from_secs(5);
+    loop {
+        match UnixListener::bind_addr(&address) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            outcome => return outcome.map(Into::into),
+        }
+    }
+}
+
+/// Starts a keeper for the rank that this process is about to become.
+pub fn start_beside_first_rank(keeper: KeeperConfig, socket: OwnedFd, is_ascii: bool) -> io::Result<()> {
     let config = CompanionConfig { keeper, role: Role::BesideFirstRank { pid: std::process::id(), is_ascii } };
     raw::detach(raw::side_process("keeper", Vec::new()).arg(wire::to_word(&config)).stdin(socket).stdout(Stdio::null()))
 }
@@ -76,8 +87,7 @@ pub fn serve(config: &CompanionConfig, save: Save, summarise: fn(Outcome, bool))
             summarise(keeper::keep(&config.keeper, &tidings, save, tell_all)?, is_ascii);
             Ok(())
         }
-        Role::BesideFrontEnd { witness, held } => {
-            std::thread::spawn(move || forwarding::bear_witness(raw::kept_descriptor(witness).into()));
+        Role::BesideFrontEnd { held } => {
             let held = held.map(|[terminal, spool]| {
                 Arc::new(HeldOutput::of(raw::kept_descriptor(terminal), raw::kept_descriptor(spool)))
             });

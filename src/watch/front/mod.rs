@@ -4,6 +4,7 @@ pub mod command;
 pub mod companion;
 mod forwarding;
 mod held_output;
+pub mod witness;
 
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -65,9 +66,9 @@ impl Job {
         signals: Signals,
         save: Save,
     ) -> io::Result<Self> {
-        forwarding::hold_signals();
+        let witnesses = forwarding::hold_signals();
         let (held, jobs_terminal) = has_dashboard.then(HeldOutput::create).transpose()?.unzip();
-        let (socket, witness) = start_keeper(&config, held.as_ref())?;
+        let socket = start_keeper(&config, held.as_ref())?;
         if let Some(terminal) = jobs_terminal {
             if io::stderr().is_terminal() {
                 command.stderr(terminal.try_clone()?);
@@ -93,7 +94,7 @@ impl Job {
             waiting.0.news.lock().status = Some(status);
             waiting.order(Order::Tell(Tidings::Ended(Some(status.into_raw()))));
         });
-        forwarding::start(job.0.pid, witness, move |signal| signalled.note_signal(signal, &signals));
+        forwarding::start(job.0.pid, witnesses, move |signal| signalled.note_signal(signal, &signals));
         Ok(job)
     }
 
@@ -131,6 +132,12 @@ impl Job {
                 scope.spawn(move || companion::assist(config, held, orders.into_iter(), sender, save));
                 updates.iter().for_each(|(update, profile)| self.take(update, Some(profile)));
             });
+        } else if let Some(held) = self.0.held.clone().filter(|_| !self.0.news.lock().is_flushed) {
+            orders.iter().find(|order| matches!(order, Order::ReleaseOutput));
+            held.release();
+            let passing = held.clone();
+            let passing = std::thread::spawn(move || passing.pass_on());
+            held.await_flush(|| passing.is_finished());
         }
         let mut news = self.0.news.lock();
         (news.is_saved, news.is_flushed) = (true, true);
@@ -211,18 +218,14 @@ impl Job {
     }
 }
 
-/// Returns the sockets for orders and for the witness.
-fn start_keeper(config: &KeeperConfig, held: Option<&HeldOutput>) -> io::Result<(UnixStream, UnixStream)> {
-    let ((socket, its_socket), (witness, its_witness)) = (UnixStream::pair()?, UnixStream::pair()?);
+/// Returns the socket for orders.
+fn start_keeper(config: &KeeperConfig, held: Option<&HeldOutput>) -> io::Result<UnixStream> {
+    let (socket, its_socket) = UnixStream::pair()?;
     let held = held.map(|held| [&held.terminal, &held.spool].map(AsRawFd::as_raw_fd));
-    let kept = held.into_iter().flatten().chain([its_witness.as_raw_fd()]).collect();
-    let config = CompanionConfig {
-        keeper: config.clone(),
-        role: Role::BesideFrontEnd { witness: its_witness.as_raw_fd(), held },
-    };
-    let mut command = raw::side_process("keeper", kept);
+    let config = CompanionConfig { keeper: config.clone(), role: Role::BesideFrontEnd { held } };
+    let mut command = raw::side_process("keeper", held.into_iter().flatten().collect());
     command.arg(wire::to_word(&config)).stdin(OwnedFd::from(its_socket));
     // If it cannot start, the front end finds the socket closed and does its work.
     let _ = command.stdout(if held.is_some() { Stdio::inherit() } else { Stdio::null() }).spawn();
-    Ok((socket, witness))
+    Ok(socket)
 }

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::binaries;
 use super::folder::{self, HostFile};
 use super::raw::{self, SharedSegment};
-use super::state::{self, End, Hello, HostState, Report, Starter, State, TIME_FOR_A_FILE, wall_clock};
+use super::state::{self, End, Hello, HostState, Report, Starter, State, TIME_FOR_A_FILE, TIME_TO_OBEY, wall_clock};
 use crate::probe::System;
 use crate::units::Nanos;
 use description::Description;
@@ -54,7 +54,8 @@ struct Writer {
     description: Description,
     starter_pids: Vec<u32>,
     living: Vec<Living>,
-    signal_to_all: Option<i32>,
+    /// With the time at which it was noticed.
+    signal_to_all: Option<(i32, Nanos)>,
     /// The length of the last write.
     bytes: usize,
 }
@@ -180,10 +181,15 @@ impl Writer {
         self.state.starters[starter].unseen_because = None;
     }
 
+    fn signal_to_all(&mut self) -> Option<i32> {
+        let (arrival, now) = (raw::take_signal([libc::SIGTERM, libc::SIGINT, libc::SIGHUP], 0), wall_clock());
+        let earlier = self.signal_to_all.filter(|&(_, at)| now < at + TIME_TO_OBEY);
+        self.signal_to_all = arrival.map(|arrival| (arrival.signal, now)).or(earlier);
+        self.signal_to_all.map(|(signal, _)| signal)
+    }
+
     fn end(&mut self, pid: u32, end: End) -> bool {
-        let asked = raw::take_signal([libc::SIGTERM, libc::SIGINT, libc::SIGHUP], 0).map(|arrival| arrival.signal);
-        self.signal_to_all = self.signal_to_all.or(asked);
-        let end = End { signal_to_all: self.signal_to_all, ..end };
+        let end = End { signal_to_all: self.signal_to_all(), ..end };
         let is_first_failure = end.status != Some(0)
             && self.state.starters.iter().all(|starter| starter.end.is_none_or(|end| end.status == Some(0)));
         // The first word of an end has its time, and a later one may have its status.
@@ -213,6 +219,7 @@ impl Writer {
     }
 
     fn look(&mut self) {
+        self.signal_to_all();
         let look = self.look_now(State::Busy);
         for Living { index, segment, reader, usage } in &mut self.living {
             let report = &mut self.state.processes[*index];

@@ -10,7 +10,7 @@ use super::process::Process;
 use super::scene::Scene;
 use crate::model::{Ending, Finding, Kind, Severity};
 use crate::units::{Nanos, Rank};
-use crate::watch::state::{End, Starter};
+use crate::watch::state::{End, Starter, TIME_TO_OBEY};
 use crate::wire::Death;
 
 /// Ranks that die of one signal within this time were sent it together.
@@ -45,10 +45,15 @@ fn is_crash(end: End) -> bool {
 pub fn status_of_ranks(starters: &[Starter], processes: &[Process]) -> Option<ExitStatus> {
     let failures = starters.iter().filter_map(|starter| starter.end).filter(|end| end.status > Some(0));
     let is_well = |(index, starter): (usize, &Starter)| {
-        // Slurm may kill the writer before it sees the end of a script around the program.
-        let mut own = processes.iter().filter(|process| process.starter == index).peekable();
-        starter.end.is_some_and(|end| end.status == Some(0))
-            || (own.peek().is_some() && own.all(|process| process.status.end.is_some_and(|end| end.status == Some(0))))
+        // Slurm may kill the writer before it sees the end of a script around the program. If it lived on, so did the script.
+        let last = processes.iter().rfind(|process| process.starter == index);
+        let is_just_over = |process: &Process| {
+            process
+                .status
+                .end
+                .is_some_and(|end| end.status == Some(0) && process.written < end.at + TOGETHER + TOGETHER)
+        };
+        starter.end.is_some_and(|end| end.status == Some(0)) || last.is_some_and(is_just_over)
     };
     let success = || (!starters.is_empty() && starters.iter().enumerate().all(is_well)).then(ExitStatus::default);
     failures.min_by_key(|end| end.at).and_then(status).or_else(success)
@@ -109,7 +114,8 @@ impl<'a> Fate<'a> {
     /// How a process ended, if that was its own doing and is no proper end.
     fn misstep(&self, process: &Process) -> Option<(End, String)> {
         let end = process.status.end.filter(|_| !process.status.has_finalized)?;
-        let was_told = self.asked.is_some_and(|(_, at)| end.at + TOGETHER >= at) || end.signal_to_all.is_some();
+        let was_told = self.asked.is_some_and(|(_, at)| end.at + TOGETHER >= at && end.at < at + TIME_TO_OBEY)
+            || end.signal_to_all.is_some();
         let owes_finalize = process.status.has_note(note::OWES_FINALIZE);
         let how = match status(end) {
             _ if was_told && !is_crash(end) => return None,

@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use std::process::ExitStatus;
 use std::sync::Arc;
 
-use super::state::{self, HostState, Module, Report, Starter};
+use super::state::{self, HostState, Module, Report, Starter, TIME_TO_OBEY};
 use crate::model::{Activity, Communicator, Ending, Finding, Launch, Profile, Watched, WatchedRank};
 use crate::units::{Nanos, Rank};
 use catalog::Catalog;
@@ -61,16 +61,19 @@ impl Tally {
             self.starters[index] = starter;
         }
         for (place, report) in state.processes.into_iter().enumerate() {
-            self.take_report((file, place), report, now, deadline);
+            if let Some(process) = self.take_report((file, place), report, now) {
+                (process.deadline, process.written) = (deadline, state.written);
+            }
         }
     }
 
     pub fn note_asked(&mut self, ending: Ending, at: Nanos) {
-        self.asked.get_or_insert((ending, at));
+        // A launcher may be asked several times while it ends the job.
+        self.asked = self.asked.filter(|&(_, first)| at < first + TIME_TO_OBEY).or(Some((ending, at)));
     }
 
-    fn take_report(&mut self, place: (usize, usize), report: Report, now: Nanos, deadline: Nanos) {
-        let Some(&starter) = self.starter_indices.get(&(place.0, report.starter)) else { return };
+    fn take_report(&mut self, place: (usize, usize), report: Report, now: Nanos) -> Option<&mut Process> {
+        let starter = *self.starter_indices.get(&(place.0, report.starter))?;
         let index = *self.process_indices.entry(place).or_insert_with(|| {
             let (rank, ranks) = process::place(&report.status, self.starters[starter].hello.launched);
             let turn = *self.turns.entry(rank).and_modify(|turn| *turn += 1).or_default();
@@ -78,10 +81,10 @@ impl Tally {
             self.processes.len() - 1
         });
         let process = &mut self.processes[index];
-        process.deadline = deadline;
         for (call, took) in process.take(report, &mut self.catalog, now) {
             self.matcher.add(process.rank, call, took, &mut self.catalog, process.ranks);
         }
+        Some(process)
     }
 
     /// The call sites that `name_sites` has yet to be given names for. Finding those is slow, so it is left to the caller.

@@ -34,6 +34,8 @@ pub struct Process {
     /// When its last report came, and when the next is overdue.
     heard: Nanos,
     pub deadline: Nanos,
+    /// When its host last wrote, by the wall clock.
+    pub written: Nanos,
     pub history: History,
     /// By row: the kind, and the totals.
     pub rows: Vec<(usize, Totals)>,
