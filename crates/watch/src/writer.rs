@@ -139,7 +139,8 @@ impl Writer {
     }
 
     /// Describes a call, and gives it its place among its communicator's collectives. It is not counted yet.
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "its result is otherwise copied in a way that stalls the processor")]
     pub fn call(&self, key: RowKey, root: Option<u32>, sequence: Option<&Sequence>) -> Call {
         let bytes = if let Size::Exact(bytes) = key.size { bytes } else { 0 };
         let row = self.find(key.pack()).unwrap_or_else(|_| self.new_row(key));

@@ -26,6 +26,7 @@ impl Description {
     }
 
     /// Those since the last call.
+    #[cfg_attr(not(feature = "cuda"), expect(clippy::unused_self, reason = "only GPUs have readings"))]
     pub fn readings(&self) -> Vec<(usize, GpuReading)> {
         #[cfg(feature = "cuda")]
         if let Some(sampler) = &self.sampler {

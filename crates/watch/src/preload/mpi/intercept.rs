@@ -178,8 +178,9 @@ impl Intercepted<'_> {
         Some(self.timed(&guarded(|| self.uncounted_call())?).0)
     }
 
+    /// It fills in its arguments, because returning them through the guard copies them, which takes 20 ns.
     #[inline]
-    fn describe_collective(&self) -> Option<(RowKey, Call, &'static Sequence)> {
+    fn describe_collective(&self, key: &mut RowKey, call: &mut Call) -> Option<&'static Sequence> {
         let Self { watch: Watch { library, writer, communicators, .. }, thread, export, words, .. } = *self;
         let handle = library.handle(words[sizes::communicator_index(export.operation)]);
         let communicator = communicators.get(handle, &thread.communicators)?;
@@ -190,18 +191,19 @@ impl Intercepted<'_> {
             // SAFETY: these are the collective's arguments, on that communicator.
             unsafe { arguments.payload(export.operation, communicator.rank, communicator.ranks, &thread.types) }
         };
-        let key = RowKey { size, dtype, op, is_predefined, group: communicator.group, ..self.key() };
-        let call = writer.call(key, root, Some(communicator.sequence));
+        *key = RowKey { size, dtype, op, is_predefined, group: communicator.group, ..self.key() };
+        *call = writer.call(*key, root, Some(communicator.sequence));
         if call.number == CONNECTIONS_AT && handle == library.world {
             connections::record(writer.segment);
         }
-        Some((key, call, communicator.sequence))
+        Some(communicator.sequence)
     }
 
     #[inline]
     fn collective(&self) -> Option<c_int> {
         let Self { watch: Watch { library, writer, requests, .. }, export, words, .. } = *self;
-        let (key, call, sequence) = guarded(|| self.describe_collective())??;
+        let (mut key, mut call) = (RowKey::bare(export.operation, export.form), Call::default());
+        let sequence = guarded(|| self.describe_collective(&mut key, &mut call))??;
         let refusal = WithdrawnOnFailure(writer, &call, sequence);
         if export.form == Form::Blocking {
             let (code, took) = self.timed(&call);
