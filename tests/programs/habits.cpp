@@ -30,8 +30,7 @@ static int practise(const std::string &habit) {
         MPI_Errhandler handler;
         MPI_Comm_create_errhandler(throw_error, &handler);
         MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
-        // MPICH holds its own lock across the handler of a call that fails, but not of this one.
-        try { MPI_Comm_call_errhandler(MPI_COMM_WORLD, MPI_ERR_OTHER); } catch (int caught) { word = caught; }
+        try { MPI_Reduce(&rank, &word, 1, MPI_INT, MPI_SUM, 99, MPI_COMM_WORLD); } catch (int caught) { word = caught; }
     }
     if (habit == "refused") {
         MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
