@@ -28,7 +28,9 @@ fn made_small(command: &str) -> String {
     let mut command = command.to_owned();
     for (pattern, small) in [
         (r"--launcher '[^']*'|--np \d+", "--np 2"),
-        (r"-- (lmp|torchrun) .*", "-- ./solver"),
+        (r"-- (lmp|torchrun|apptainer) .*", "-- ./solver"),
+        (r"\./(ocean|ice)", "./solver"),
+        (r" collscope-watch-\*", ""),
         (r"--scale \S+", "--scale 1,2"),
         (r"-e \d+[MG]", ""),
     ] {
@@ -48,6 +50,8 @@ fn furnish(sandbox: &Sandbox) {
     crate::watching::compile(sandbox, "mpicc", "troubled.c");
     sandbox.write("solver", "#!/bin/sh\nexec ./program none\n");
     sandbox.run("chmod +x solver").exits(0);
+    // A job with a rank that is not heard leaves its hosts' files.
+    sandbox.run("mpirun -n 1 collscope watch -J job.json -- ./solver : -n 1 ./solver").exits(0);
     sandbox.run("collscope watch --np 2 -J job.json -- ./solver").exits(0);
     sandbox.run("collscope run --like job.json --launches 5 -n 5 -J good.json").exits(0);
     sandbox.run("collscope run all-reduce --np 2 --backend mpi,ring --sizes 4K -n 5 -J run.json").exits(0);
