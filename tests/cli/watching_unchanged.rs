@@ -27,6 +27,9 @@ PROFILE=counts.json $job ./program sites throws refused requests threads forks 2
 PROFILE=aborts.json $job ./program aborts 2>/dev/null; echo $?
 $job ./program none : -n 1 ./program none 2>/dev/null; echo $?
 $job sh -c 'head -c 1000000 /dev/zero' 2>/dev/null | (sleep 0.3; wc -c)
+$job head -c 5000000 /dev/zero >/dev/full 2>/dev/null; echo $?
+$job yes 2>/dev/null | head -1
+$job ./weak 2>/dev/null
 signalled 'kill -s USR1 $!'
 ";
 
@@ -47,6 +50,12 @@ signalled 'kill -s USR1 -- -$!; sleep 0.08; kill -s USR1 -- -$!'
 (exec $job timeout 9 sh -c 'touch begun; sleep 5; echo survived') 2>/dev/null &
 until rm begun 2>/dev/null; do sleep 0.02; done; kill -s TERM -- -$!; wait $!; echo $?
 "#;
+
+fn build_programs(sandbox: &Sandbox) {
+    compile(sandbox, "mpicxx", "habits.cpp");
+    sandbox.write("weak.c", "#include <stdio.h>\nint MPI_Init() __attribute__((weak));\nint main() { puts(MPI_Init ? \"MPI\" : \"no MPI\"); }");
+    sandbox.run("cc weak.c -o weak").exits(0);
+}
 
 /// Returns the log, which both ways must have alike.
 fn same_both_ways(sandbox: &Sandbox, line: &str, cases: &str) -> String {
@@ -72,7 +81,7 @@ fn calls_of(report: &Value, function: &str) -> u64 {
 fn a_launched_job_has_the_same_output_status_and_signals_and_exact_counts() {
     for (mpi, is_slurm) in Mpi::each().into_iter().map(|mpi| (mpi, false)).chain([(Mpi::Default, true)]) {
         let mut sandbox = Sandbox::with(mpi);
-        compile(&sandbox, "mpicxx", "habits.cpp");
+        build_programs(&sandbox);
         sandbox.set("LAUNCHER", if is_slurm { "srun -n 2".into() } else { format!("{} -n 2", mpi.tool("mpirun")) });
         sandbox.write("job", BOTH_WAYS);
         let line = if is_slurm {
@@ -81,10 +90,10 @@ fn a_launched_job_has_the_same_output_status_and_signals_and_exact_counts() {
             Some("sh -c '. ./job' collscope".into())
         };
         let Some(line) = line else { continue };
-        // Slurm takes a colon for a heterogeneous job, and can signal every process of a step.
+        // Slurm takes a colon for a heterogeneous job, never ends one whose reader has gone, and can signal a whole step.
         let by_scancel = "signalled 'scancel -s 34 $(squeue -h -s -o %i)'";
         let cases = if is_slurm {
-            WITH_A_LAUNCHER.replace(" : -n 1 ./program none", "") + by_scancel
+            WITH_A_LAUNCHER.replace(" : -n 1 ./program none", "").replace("$job yes", "$job seq 100000") + by_scancel
         } else {
             WITH_A_LAUNCHER.into()
         };
@@ -104,9 +113,7 @@ fn a_launched_job_has_the_same_output_status_and_signals_and_exact_counts() {
 #[test]
 fn a_program_by_itself_has_the_same_descriptors_signals_and_environment() {
     let sandbox = Sandbox::new();
-    compile(&sandbox, "mpicxx", "habits.cpp");
-    sandbox.write("weak.c", "#include <stdio.h>\nint MPI_Init() __attribute__((weak));\nint main() { puts(MPI_Init ? \"MPI\" : \"no MPI\"); }");
-    sandbox.run("cc weak.c -o weak").exits(0);
+    build_programs(&sandbox);
     sandbox.write("job", BOTH_WAYS);
     let log = same_both_ways(&sandbox, "env OMPI_MCA_ess_singleton_isolated=1 sh -c '. ./job' collscope", WITHOUT);
     assert!(log.starts_with("1\ny\n141\nearly\nlate\nout 1\nerr 1\n") && log.contains("139\nno MPI\n0\n"), "{log}");
