@@ -100,6 +100,11 @@ impl Output {
         Ok(Self { path, replaces: Replaces::a_profile(), state: Mutex::default(), is_fresh: true })
     }
 
+    /// A new profile in this folder or, failing that, in the temporary one.
+    pub fn fresh_anywhere(folder: &Path) -> io::Result<Self> {
+        Self::fresh(folder, "json").or_else(|_| Self::fresh(&std::env::temp_dir(), "json"))
+    }
+
     /// Readers see the old contents or the new, never a part.
     pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         let mut state = self.state.lock();

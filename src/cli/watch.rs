@@ -115,9 +115,7 @@ fn default_folder() -> PathBuf {
 fn claim_output(arguments: &WatchArgs) -> Result<Output> {
     match &arguments.output {
         Some(path) => files::claim_profile(path, arguments.baseline.as_deref()),
-        None => Output::fresh(&default_folder(), "json")
-            .or_else(|_| Output::fresh(&std::env::temp_dir(), "json"))
-            .context("cannot save the profile: name a file with -J"),
+        None => Output::fresh_anywhere(&default_folder()).context("cannot save the profile: name a file with -J"),
     }
 }
 

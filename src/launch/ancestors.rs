@@ -35,9 +35,13 @@ const STEP_VARIABLES: [&str; 16] = [
     "SLURM_SRUN_COMM_",
 ];
 
+pub fn stat(pid: u32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok()
+}
+
 /// This process, its parent and so on.
 pub fn lineage() -> impl Iterator<Item = i32> {
-    let parent = |pid: &i32| Some(Stat::from_file(format!("/proc/{pid}/stat")).ok()?.ppid).filter(|&pid| pid > 0);
+    let parent = |pid: &i32| Some(stat(*pid as u32)?.ppid).filter(|&pid| pid > 0);
     std::iter::successors(Some(std::process::id() as i32), parent)
 }
 

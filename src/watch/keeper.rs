@@ -84,8 +84,7 @@ pub fn keep(
     picture.update(wall_clock(), Some(Exit { status }));
     let output = output.or_else(|error| {
         tell(&format!("cannot save the profile to {}: {error}", config.output.display()));
-        Output::fresh(&config.output.with_file_name(""), "json")
-            .or_else(|_| Output::fresh(&std::env::temp_dir(), "json"))
+        Output::fresh_anywhere(&config.output.with_file_name(""))
     });
     let saved_at = output.ok().and_then(|output| save(&picture.profile, &output));
     drop(lock);

@@ -10,7 +10,7 @@ use libc::{SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU};
 use rustix::process::{Pid, getpgid, getpgrp};
 
 use super::witness::Witness;
-use crate::watch::host::lifeline::stat;
+use crate::launch::stat;
 use crate::watch::raw::{self, Arrival};
 
 /// A scheduler signals one process after another.

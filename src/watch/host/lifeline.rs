@@ -3,11 +3,11 @@
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use procfs_core::FromRead;
 use procfs_core::process::Stat;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+use crate::launch::stat;
 use crate::watch::raw::{self, SharedSegment};
 use crate::watch::state::{End, State, wall_clock};
 
@@ -15,10 +15,6 @@ use crate::watch::state::{End, State, wall_clock};
 const BUSY_SHARE: f64 = 0.05;
 /// Among a task's flags.
 const PF_EXITING: u32 = 4;
-
-pub fn stat(pid: u32) -> Option<Stat> {
-    Stat::from_file(format!("/proc/{pid}/stat")).ok()
-}
 
 /// A process's CPU time at the last look, in scheduler ticks.
 pub struct Usage(Instant, u64);
