@@ -55,6 +55,18 @@ pub fn launcher_above() -> Option<PathBuf> {
     programs.find(|program| MPI_LAUNCHERS.iter().any(|name| program.ends_with(name)))
 }
 
+fn is_launcher(name: &str) -> bool {
+    MPI_LAUNCHERS.iter().chain(&OTHER_LAUNCHERS).any(|launcher| name.starts_with(launcher))
+}
+
+/// The process that the launcher started for this rank: this one, or a script above it. Where no launcher is in sight, as
+/// in a container, the parent is the best guess.
+pub fn process_of_rank() -> u32 {
+    let line: Vec<i32> = lineage().collect();
+    let started = line.windows(2).find(|pair| is_launcher(&read(pair[1], "comm"))).map(|pair| pair[0]);
+    started.or(line.get(1).copied()).unwrap_or(line[0]) as u32
+}
+
 /// Whether the nearest launcher above is the one that runs a batch script, which starts no ranks.
 fn is_in_batch_script() -> bool {
     for pid in lineage() {
@@ -62,7 +74,7 @@ fn is_in_batch_script() -> bool {
         if BATCH_DAEMONS.contains(&name.trim_end()) {
             return true;
         }
-        if MPI_LAUNCHERS.iter().chain(&OTHER_LAUNCHERS).any(|launcher| name.starts_with(launcher)) {
+        if is_launcher(&name) {
             // Slurm's calls itself `slurmstepd: [4711.batch]`.
             return read(pid, "cmdline").contains(".batch]");
         }

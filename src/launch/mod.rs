@@ -22,7 +22,7 @@ mod tracker;
 mod triage;
 mod variants;
 
-pub use ancestors::{lineage, stale_variables, started_as_rank, stat};
+pub use ancestors::{lineage, process_of_rank, stale_variables, started_as_rank, stat};
 pub use guard::guard;
 pub use launcher::{Launcher, harmless_command, named_mpi, uses_srun};
 pub use legal_job::Fault;

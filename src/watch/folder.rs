@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -15,6 +15,7 @@ use memmap2::MmapMut;
 use serde::{Deserialize, Serialize};
 
 use super::state::{HostState, wall_clock};
+use super::turn;
 use crate::probe::System;
 use crate::units::Nanos;
 use crate::wire;
@@ -37,10 +38,13 @@ pub struct JobFile {
     pub hang_timeout: Duration,
 }
 
+/// For a name. It is the same in every process of one build.
+pub fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
 fn named_after(job: impl Hash, output: &Path) -> io::Result<PathBuf> {
-    let mut hasher = DefaultHasher::new();
-    (job, output.file_name()).hash(&mut hasher);
-    Ok(std::path::absolute(output)?.with_file_name(format!("{PREFIX}{:x}", hasher.finish())))
+    Ok(std::path::absolute(output)?.with_file_name(format!("{PREFIX}{:x}", hash((job, output.file_name())))))
 }
 
 /// For a job that collscope launches.
@@ -56,7 +60,8 @@ pub fn agreed_beside(output: &Path) -> io::Result<PathBuf> {
         .find_map(variable)
         .or_else(hydra_control_port)
         .or_else(|| Some(format!("{}.{}", variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?)));
-    named_after(job, output)
+    let turn = turn::take(named_after(&job, output)?);
+    named_after((job, turn), output)
 }
 
 /// MPICH's launcher gives a job no name, but tells each of its proxies where to call it.

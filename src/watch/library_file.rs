@@ -1,13 +1,13 @@
 //! The preloaded library as a file. It has a real path that containers see too, and that stays valid after the job.
 
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
 use rustix::fs::{StatVfsMountFlags, statvfs};
-use rustix::process::geteuid;
+
+use super::private_folder;
 
 static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/watch.so"));
 
@@ -18,12 +18,8 @@ pub fn require_library() -> anyhow::Result<()> {
 
 /// In the user's cache folder or, failing that, on this host.
 pub fn install() -> io::Result<PathBuf> {
-    let given = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache =
-        given("XDG_CACHE_HOME").or_else(|| Some(given("HOME")?.join(".cache"))).map(|cache| cache.join("collscope"));
-    let local = ["/tmp", "/var/tmp", "/dev/shm"].map(|root| format!("{root}/collscope-{}", geteuid().as_raw()).into());
     let mut failure = None;
-    for folder in cache.into_iter().chain(local) {
+    for folder in private_folder::cache().into_iter().chain(private_folder::local()) {
         match install_in(&folder) {
             Ok(path) => return Ok(path),
             Err(error) => _ = failure.get_or_insert(io::Error::other(format!("{}: {error}", folder.display()))),
@@ -36,11 +32,7 @@ fn install_in(folder: &Path) -> io::Result<PathBuf> {
     if folder.as_os_str().as_encoded_bytes().iter().any(|byte| b" :$".contains(byte)) {
         return Err(io::Error::other("LD_PRELOAD cannot hold a space, a colon or a dollar sign"));
     }
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let found = fs::symlink_metadata(folder)?;
-    if found.uid() != geteuid().as_raw() || (found.is_dir() && found.mode() & 0o022 != 0) {
-        return Err(io::Error::other("others can write to it"));
-    }
+    private_folder::make(folder)?;
     if statvfs(folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         return Err(io::Error::other("it is mounted noexec"));
     }

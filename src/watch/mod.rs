@@ -14,10 +14,12 @@ pub mod host;
 pub mod keeper;
 mod library_file;
 pub mod picture;
+mod private_folder;
 mod raw;
 pub mod recovery;
 pub mod starter;
 pub mod state;
 pub mod tally;
+mod turn;
 
 pub use library_file::require_library;

@@ -2,7 +2,6 @@
 //! Whatever goes wrong with the watching, the program runs.
 
 use std::ffi::OsString;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
@@ -16,6 +15,7 @@ use collscope_watch::segment::{VARIABLE, request};
 use rustix::process::{Resource, geteuid, getrlimit};
 use serde::{Deserialize, Serialize};
 
+use super::folder::hash;
 use super::host::WriterConfig;
 use super::state::Hello;
 use super::{library_file, raw};
@@ -51,9 +51,7 @@ impl StarterConfig {
 
 /// The abstract socket of this host's writer. Process ids mean something only within one namespace, so each has its own.
 pub fn socket_name(folder: &Path) -> String {
-    let mut hasher = DefaultHasher::new();
-    (folder, System::host_name(), std::fs::read_link("/proc/self/ns/pid").ok()).hash(&mut hasher);
-    format!("collscope-{:x}", hasher.finish())
+    format!("collscope-{:x}", hash((folder, System::host_name(), std::fs::read_link("/proc/self/ns/pid").ok())))
 }
 
 pub fn become_program(config: &StarterConfig, has_keeper: bool) -> ! {

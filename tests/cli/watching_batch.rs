@@ -114,6 +114,22 @@ fn a_script_may_run_many_programs() {
 }
 
 #[test]
+fn a_rank_may_be_a_script_that_watches_one_program_after_another() {
+    let sandbox = Sandbox::new();
+    compile(&sandbox, "mpicc", "troubled.c");
+    // Rank 1 begins its second while rank 0 is still in its first.
+    sandbox.write("steps", "$1 watch -- sleep 0.$((3 - 3 * OMPI_COMM_WORLD_RANK)); exec $1 watch -- ./program none");
+    let said = sandbox.run("mpirun -n 2 sh steps collscope").exits(0).stderr;
+    let calls = |line: &str| {
+        let name = line.strip_prefix("Profile saved to ")?;
+        let profile: serde_json::Value = serde_json::from_slice(&std::fs::read(sandbox.path(name)).unwrap()).unwrap();
+Some(profile["watched"]["calls"][0]["calls"].clone())
+    };
+    assert_eq!(said.lines().filter_map(calls).collect::<Vec<_>>(), [json!(null), json!(40)], "{said}");
+    assert!(!has_hidden_folder(&sandbox));
+}
+
+#[test]
 fn tcp_within_a_host_is_found() {
     let mut sandbox = Sandbox::new();
     compile(&sandbox, "mpicc", "troubled.c");

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, SyncSender, channel, sync_channel};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use collscope_watch::segment::KEEPER_SUFFIX;
 use serde::{Deserialize, Serialize};
@@ -55,18 +55,10 @@ pub enum Update {
     Flushed,
 }
 
-/// Under the user's own launcher: the keeper's socket. The keeper of the same ranks' previous program may still have it.
+/// Under the user's own launcher: the keeper's socket.
 pub fn claim_socket(folder: &Path) -> io::Result<OwnedFd> {
     let address = SocketAddr::from_abstract_name(starter::socket_name(folder) + KEEPER_SUFFIX)?;
-    let deadline = Instant::now() + Duration::from_secs(5);
-    loop {
-        match UnixListener::bind_addr(&address) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(20));
-            }
-            outcome => return outcome.map(Into::into),
-        }
-    }
+    Ok(UnixListener::bind_addr(&address)?.into())
 }
 
 /// Starts a keeper for the rank that this process is about to become.
