@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use super::environment::{self, destination};
+use super::loader::variable;
 use super::socket::Socket;
 use super::{mpi, process, weak_references};
 use crate::segment::{KEEPER_SUFFIX, request};
@@ -23,6 +24,10 @@ static START: extern "C" fn() = start;
 extern "C" fn start() {
     std::panic::set_hook(Box::new(|_| {}));
     process::guarded(|| {
+        // musl has no `on_exit`. Its programs run unwatched.
+        if variable(c"on_exit").is_none() {
+            return process::turn_off();
+        }
         if destination().is_none() {
             return;
         }

@@ -93,3 +93,10 @@ pub fn next_symbol(name: &CStr) -> Option<usize> {
 pub fn variable(name: &CStr) -> Option<usize> {
     symbol(libc::RTLD_DEFAULT, name).or_else(|| next_symbol(name))
 }
+
+/// A function of a library that may not be loaded yet. The library then stays.
+pub fn load(library: &CStr, name: &CStr) -> Option<usize> {
+    // SAFETY: the callers name only the system's own libraries. A failure's message is cleared.
+    let handle = unsafe { (libc::dlopen(library.as_ptr(), libc::RTLD_LAZY), libc::dlerror()).0 };
+    (!handle.is_null()).then(|| symbol(handle, name)).flatten()
+}

@@ -15,4 +15,5 @@ mod nccl;
 mod process;
 mod sites;
 mod socket;
+mod unwinder;
 mod weak_references;

@@ -32,9 +32,13 @@ pub fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|_| give_up()).ok()
 }
 
+pub fn turn_off() {
+    IS_OFF.store(true, Relaxed);
+}
+
 #[cold]
 fn give_up() {
-    IS_OFF.store(true, Relaxed);
+    turn_off();
     if let Some(writer) = existing_writer() {
         writer.note(note::HAS_PANICKED);
     }
@@ -65,7 +69,7 @@ pub fn tell_news() {
 /// writer can see it.
 pub fn writer(describe: impl FnOnce(&Segment)) -> Option<&'static Writer> {
     extern "C" fn in_child() {
-        IS_OFF.store(true, Relaxed);
+        turn_off();
         IS_FORKED.store(true, Relaxed);
     }
     let create = || {
