@@ -75,6 +75,9 @@ pub enum NicKind {
     /// An RDMA port on Ethernet.
     #[strum(serialize = "RoCE")]
     Roce,
+    /// An Elastic Fabric Adapter of AWS.
+    #[strum(serialize = "EFA")]
+    Efa,
     /// An HPE Slingshot port.
     Slingshot,
     Ethernet,

@@ -28,6 +28,14 @@ const RDMA_COUNTERS: Counters = Counters {
     // Only mlx5 has it.
     lost_packets: "../hw_counters/out_of_sequence",
 };
+const EFA_COUNTERS: Counters = Counters {
+    sent: "tx_bytes",
+    received: "rx_bytes",
+    bytes_per_count: 1,
+    errors: &["rdma_read_wr_err", "rdma_write_wr_err"],
+    received_packets: "rx_pkts",
+    lost_packets: "rx_drops",
+};
 const ETHERNET_COUNTERS: Counters = Counters {
     sent: "tx_bytes",
     received: "rx_bytes",
@@ -54,10 +62,15 @@ impl System {
     fn rdma_ports(&self) -> Vec<Nic> {
         let port = |device: &str, port: String| {
             let folder = format!("{RDMA}/{device}/ports/{port}");
-            let is_infiniband = self.text(format!("{folder}/link_layer")).as_deref() == Some("InfiniBand");
+            let kind = match self.text(format!("{folder}/link_layer")).as_deref() {
+                Some("InfiniBand") => NicKind::InfiniBand,
+                // Only the efa driver leaves it unspecified.
+                Some("Unknown") => NicKind::Efa,
+                _ => NicKind::Roce,
+            };
             Nic {
                 name: format!("{device}:{port}"),
-                kind: if is_infiniband { NicKind::InfiniBand } else { NicKind::Roce },
+                kind,
                 is_up: self.text(format!("{folder}/state")).is_some_and(|state| state.ends_with("ACTIVE")),
                 rate_megabits: self.number::<f64>(format!("{folder}/rate")).map(|gigabits| (gigabits * 1000.0) as u64),
                 pci: self.pci_behind(format!("{RDMA}/{device}/device")),
@@ -100,6 +113,9 @@ impl System {
     /// The counters' totals since boot.
     pub fn traffic(&self, nic: &Nic) -> NicTraffic {
         let (folder, names) = match nic.name.rsplit_once(':').filter(|_| nic.kind != NicKind::Ethernet) {
+            Some((device, port)) if nic.kind == NicKind::Efa => {
+                (format!("{RDMA}/{device}/ports/{port}/hw_counters"), &EFA_COUNTERS)
+            }
             Some((device, port)) => (format!("{RDMA}/{device}/ports/{port}/counters"), &RDMA_COUNTERS),
             None => (format!("{NET}/{}/statistics", nic.name), &ETHERNET_COUNTERS),
         };
@@ -174,5 +190,19 @@ mod tests {
                 ..NicTraffic::default()
             }
         );
+    }
+
+    #[test]
+    fn an_efa_port_has_its_counters_elsewhere() {
+        let port = |name: &str| format!("sys/class/infiniband/rdmap79s0/ports/1/{name}");
+        let files = [
+            (port("link_layer"), "Unknown"),
+            (port("hw_counters/tx_bytes"), "100"),
+            (port("hw_counters/rx_drops"), "7"),
+        ];
+        let (_root, system) = system_with(&files.each_ref().map(|(path, text)| (path.as_str(), *text)));
+        let nic = &system.nics()[0];
+        let NicTraffic { sent_bytes, lost_packets, .. } = system.traffic(nic);
+        assert_eq!((nic.kind.to_string().as_str(), sent_bytes, lost_packets), ("EFA", Some(Bytes(100)), Some(7)));
     }
 }
