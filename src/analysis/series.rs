@@ -37,7 +37,7 @@ impl Series {
             Some(Backend::Gpu) => 2,
             _ if backend.is_nccl() => 2,
             Some(Backend::MpiNonblocking | Backend::GpuHostSum) => 3,
-            Some(Backend::MpiCuda) => 4,
+            Some(Backend::MpiCuda | Backend::MpiRocm) => 4,
             Some(Backend::HostTransfer) => 5,
             _ => 6,
         }

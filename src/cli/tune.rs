@@ -105,7 +105,7 @@ fn refuse_what_cannot_be_tuned(arguments: &RunArgs, plan: &Plan) -> Result<()> {
         || plan
             .backends
             .iter()
-            .any(|backend| backend.library() == Library::Collscope || *backend == Backend::MpiCudaNonblocking)
+            .any(|backend| backend.library() == Library::Collscope || backend.is_like(Backend::MpiCudaNonblocking))
     {
         bail!(
             "tune takes nccl or rccl, and at most one of mpi, mpi-cuda and host-transfer, since those three share their rules"

@@ -224,7 +224,7 @@ fn died(profile: &Profile, ranks: &[Rank], what: &str, failure: Option<&Failure>
         _ if failure.is_some_and(|failure| failure.library == Some(Library::Nccl)) => {
             "Read NCCL's warning in what the job printed. A CUDA or HIP error between GPUs of one host usually means that the scheduler hides them from each other: use srun --gpus-per-node, or add --gpu-bind=none. For a system or network error, check NCCL_SOCKET_IFNAME and NCCL_IB_HCA."
         }
-        Some(case) if matches!(case.key.backend.known(), Some(Backend::MpiCuda | Backend::MpiCudaNonblocking)) => {
+        Some(case) if case.key.backend.known().is_some_and(Backend::is_gpu_aware_mpi) => {
             "An MPI that claims CUDA support can still crash on device memory in some calls. Check that its transport (often UCX) was built with CUDA, or use --backend host-transfer."
         }
         _ => {

@@ -48,10 +48,9 @@ fn calls_of(plan: &Plan, survey: &Profile) -> Vec<JobCall> {
     {
         let (backend, ranks, last) =
             (Some(backend), Some(ranks), Bytes(if backend.memory() == Memory::Gpu { GIB } else { 64 * MIB }));
-        let of_job = plan
-            .like
-            .iter()
-            .filter(|call| call.groups == groups && call.backend.is_none_or(|own| Some(own) == backend));
+        let of_job = plan.like.iter().filter(|call| {
+            call.groups == groups && call.backend.zip(backend).is_none_or(|(own, found)| own.is_like(found))
+        });
         calls.extend(of_job.map(|call| JobCall { backend, ranks, ..*call }));
         for &workload in plan.workloads.iter().filter(|_| plan.like.is_empty()) {
             let (has_data, reduces) = (

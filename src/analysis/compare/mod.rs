@@ -246,9 +246,7 @@ fn only_in_base(analysis: &Analysis, comparisons: &[Comparison], backend: Option
         })
         .collect();
     let sweeps = pairing::sweeps(analysis, 0);
-    let wanted = sweeps
-        .iter()
-        .filter(|sweep| backend.is_none_or(|name| sweep.example().key.backend.as_str().eq_ignore_ascii_case(name)));
+    let wanted = sweeps.iter().filter(|sweep| backend.is_none_or(|name| sweep.example().key.backend.answers_to(name)));
     let measured = wanted.flat_map(|sweep| sweep.cases.values().map(|repeats| repeats[0].key.label()));
     measured.filter(|label| !compared.contains(label)).collect()
 }

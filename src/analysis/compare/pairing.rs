@@ -173,7 +173,7 @@ fn usual_matches<'a>(
 }
 
 fn of_backend<'a>(sweeps: &'a [Sweep], workload: Workload, backend: &str) -> Vec<&'a Sweep> {
-    let is_it = |case: &Case| case.key.workload == workload && case.key.backend.as_str().eq_ignore_ascii_case(backend);
+    let is_it = |case: &Case| case.key.workload == workload && case.key.backend.answers_to(backend);
     sweeps.iter().filter(|sweep| is_it(sweep.example())).collect()
 }
 

@@ -54,7 +54,7 @@ pub struct RunArgs {
     #[arg(short = 'T', long, value_name = "SECONDS", default_value = "60", value_parser = duration, help_heading = LAUNCHING)]
     timeout: Duration,
 
-    /// mpi, mpi-nonblocking or ring on host memory; nccl, rccl, mpi-cuda, mpi-cuda-nonblocking or host-transfer on
+    /// mpi, mpi-nonblocking or ring on host memory; nccl, rccl, mpi-cuda, mpi-rocm, their -nonblocking forms or host-transfer on
     /// GPU memory; cpu, gpu or gpu-host-sum for dot [default: mpi, ring, nccl or rccl, and the best GPU MPI path, where they can run]
     #[arg(long, alias = "backends", value_name = "A,B")]
     backend: Vec<String>,

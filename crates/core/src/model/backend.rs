@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::Memory;
+use super::{Memory, Vendor};
 use crate::text::parse_name;
 
 /// A backend that collscope can run.
@@ -35,9 +35,12 @@ pub enum Backend {
     Ring,
     Nccl,
     Rccl,
-    /// MPI on GPU memory, AMD's too.
+    /// MPI on the memory of NVIDIA's GPUs.
     MpiCuda,
     MpiCudaNonblocking,
+    /// The same on AMD's.
+    MpiRocm,
+    MpiRocmNonblocking,
     HostTransfer,
     /// `dot` on the rank's cores.
     Cpu,
@@ -79,9 +82,13 @@ pub enum BackendName {
 impl Backend {
     pub fn library(self) -> Library {
         match self {
-            Self::Mpi | Self::MpiNonblocking | Self::MpiCuda | Self::MpiCudaNonblocking | Self::HostTransfer => {
-                Library::Mpi
-            }
+            Self::Mpi
+            | Self::MpiNonblocking
+            | Self::MpiCuda
+            | Self::MpiCudaNonblocking
+            | Self::MpiRocm
+            | Self::MpiRocmNonblocking
+            | Self::HostTransfer => Library::Mpi,
             Self::Nccl | Self::Rccl => Library::Nccl,
             Self::Ring | Self::Cpu | Self::Gpu | Self::GpuHostSum => Library::Collscope,
         }
@@ -90,6 +97,27 @@ impl Backend {
     /// NCCL, or its AMD port.
     pub fn is_nccl(self) -> bool {
         self.library() == Library::Nccl
+    }
+
+    /// MPI on GPU memory may be asked for by either maker's name, and its results have that of the GPUs.
+    pub fn on(self, vendor: Vendor) -> Self {
+        match self {
+            Self::MpiCuda | Self::MpiRocm => vendor.either(Self::MpiCuda, Self::MpiRocm),
+            Self::MpiCudaNonblocking | Self::MpiRocmNonblocking => {
+                vendor.either(Self::MpiCudaNonblocking, Self::MpiRocmNonblocking)
+            }
+            other => other,
+        }
+    }
+
+    /// Whether the two differ at most in the maker's name for GPU memory.
+    pub fn is_like(self, other: Self) -> bool {
+        self.on(Vendor::Nvidia) == other.on(Vendor::Nvidia)
+    }
+
+    /// Whether MPI is given device pointers.
+    pub fn is_gpu_aware_mpi(self) -> bool {
+        self.library() == Library::Mpi && self.message_memory() == Memory::Gpu
     }
 
     pub fn memory(self) -> Memory {
@@ -101,8 +129,8 @@ impl Backend {
 
     pub fn completion(self) -> Completion {
         match self {
-            Self::Mpi | Self::MpiCuda | Self::Ring | Self::Cpu => Completion::Blocking,
-            Self::MpiNonblocking | Self::MpiCudaNonblocking => Completion::Nonblocking,
+            Self::Mpi | Self::MpiCuda | Self::MpiRocm | Self::Ring | Self::Cpu => Completion::Blocking,
+            Self::MpiNonblocking | Self::MpiCudaNonblocking | Self::MpiRocmNonblocking => Completion::Nonblocking,
             Self::Nccl | Self::Rccl | Self::HostTransfer | Self::Gpu | Self::GpuHostSum => Completion::Stream,
         }
     }
@@ -113,7 +141,7 @@ impl Backend {
     }
 
     pub fn measures_links(self) -> bool {
-        matches!(self, Self::Mpi | Self::Nccl | Self::Rccl | Self::MpiCuda | Self::HostTransfer)
+        matches!(self, Self::Mpi | Self::Nccl | Self::Rccl | Self::MpiCuda | Self::MpiRocm | Self::HostTransfer)
     }
 
     pub fn computes_dot(self) -> bool {
@@ -125,12 +153,18 @@ impl FromStr for Backend {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let on_amd = [("mpi-hip", Self::MpiCuda), ("mpi-hip-nonblocking", Self::MpiCudaNonblocking)];
+        let on_amd = [("mpi-hip", Self::MpiRocm), ("mpi-hip-nonblocking", Self::MpiRocmNonblocking)];
         parse_name("backend", text, Self::VARIANTS, &on_amd)
     }
 }
 
 impl BackendName {
+    /// Whether a user could mean it by this name.
+    pub fn answers_to(&self, name: &str) -> bool {
+        self.as_str().eq_ignore_ascii_case(name)
+            || self.known().zip(name.parse().ok()).is_some_and(|(own, named)| own.is_like(named))
+    }
+
     pub fn as_str(&self) -> &str {
         match self {
             Self::Known(backend) => backend.into(),

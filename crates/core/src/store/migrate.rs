@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::format::ProfileFile;
-use crate::model::{Case, Communicator, Ending, Groups, Launch, MOST_RANKS, Origin, Statistic, WIDEST_INTERVAL};
+use crate::model::{
+    BackendName, Case, Communicator, Ending, Groups, Launch, MOST_RANKS, Origin, Profile, Statistic, Vendor,
+    WIDEST_INTERVAL,
+};
 
 /// The limit of `--launches` when version 1 was written.
 const MOST_LAUNCHES_IN_VERSION_1: usize = 50;
@@ -62,4 +65,27 @@ fn logged_statistic(remark: &str) -> Statistic {
     } else {
         Statistic::MeanOverRanks
     }
+}
+
+/// Earlier files say `mpi-cuda` on AMD's GPUs too, and would not pair with later ones.
+pub fn name_backends_by_vendor(profile: &mut Profile) {
+    if profile.latest().job.vendor() != Vendor::Amd {
+        return;
+    }
+    let rename = |name: &mut BackendName| {
+        if let Some(backend) = name.known() {
+            *name = backend.on(Vendor::Amd).into();
+        }
+    };
+    profile.cases.iter_mut().for_each(|case| rename(&mut Arc::make_mut(case).key.backend));
+    profile
+        .launches
+        .iter_mut()
+        .flat_map(|launch| &mut launch.links)
+        .for_each(|matrix| rename(&mut Arc::make_mut(matrix).backend));
+    profile
+        .known_good
+        .iter_mut()
+        .flat_map(|known| &mut Arc::make_mut(known).ends)
+        .for_each(|end| rename(&mut end.backend));
 }

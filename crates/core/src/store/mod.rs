@@ -65,7 +65,8 @@ pub fn parse(json: &[u8]) -> Result<Profile, ReadError> {
     if file.format_version == 1 {
         migrate::from_version_1(&mut file);
     }
-    let profile = Profile::from(file);
+    let mut profile = Profile::from(file);
+    migrate::name_backends_by_vendor(&mut profile);
     if !profile.is_consistent() {
         return Err(ReadError::Damaged("its ranks, hosts and per-rank arrays do not agree".into()));
     }

@@ -109,7 +109,12 @@ impl Backends {
     pub fn capacity(&self, backend: Backend) -> (Bytes, Memory) {
         // A backend holds two buffers, MPI may take a third for scratch, and several backends share the host.
         let host_copies = match backend {
-            Backend::Nccl | Backend::Rccl | Backend::MpiCuda | Backend::MpiCudaNonblocking => None,
+            Backend::Nccl
+            | Backend::Rccl
+            | Backend::MpiCuda
+            | Backend::MpiCudaNonblocking
+            | Backend::MpiRocm
+            | Backend::MpiRocmNonblocking => None,
             Backend::Mpi | Backend::MpiNonblocking | Backend::Ring => Some(4),
             Backend::HostTransfer | Backend::Cpu | Backend::Gpu | Backend::GpuHostSum => Some(8),
         };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Backend, Job, Memory, Plan, Workload};
+use crate::model::{Backend, Job, Memory, Plan, Vendor, Workload};
 use crate::text::joined;
 use crate::units::Rank;
 
@@ -14,8 +14,7 @@ pub struct Unavailable {
     reasons: BTreeMap<Backend, String>,
     /// Whether MPI's claim to take GPU memory comes from a check, and not only from how it was built.
     trusts_mpi_cuda: bool,
-    /// `nccl` or `rccl`, whichever suits the GPUs.
-    of_vendor: Backend,
+    vendor: Vendor,
 }
 
 impl Unavailable {
@@ -47,7 +46,7 @@ impl Unavailable {
             );
             unavailable.entry(Backend::Nccl).or_insert(reason);
         }
-        Self { reasons: unavailable, trusts_mpi_cuda, of_vendor }
+        Self { reasons: unavailable, trusts_mpi_cuda, vendor: job.vendor() }
     }
 
     pub fn add(&mut self, backend: Backend, reason: String) {
@@ -61,14 +60,23 @@ impl Unavailable {
     /// `--backend all` names both makers' libraries, and means the one that suits the GPUs.
     pub fn named(&self, plan: &Plan) -> Vec<Backend> {
         let is_rival = |backend: &Backend| {
-            backend.is_nccl() && *backend != self.of_vendor && plan.backends.contains(&self.of_vendor)
+            backend.is_nccl() && *backend != self.vendor.backend() && plan.backends.contains(&self.vendor.backend())
         };
-        plan.backends.iter().copied().filter(|backend| !is_rival(backend)).collect()
+        let mut named: Vec<Backend> = Vec::new();
+        for backend in plan.backends.iter().filter(|backend| !is_rival(backend)).map(|backend| backend.on(self.vendor))
+        {
+            named.extend((!named.contains(&backend)).then_some(backend));
+        }
+        named
     }
 
     fn first_usable(&self, choices: &[Backend]) -> Option<Backend> {
         let is_trusted = |backend: &Backend| *backend != Backend::MpiCuda || self.trusts_mpi_cuda;
-        choices.iter().copied().filter(is_trusted).find(|&backend| self.reason(backend).is_none())
+        choices
+            .iter()
+            .filter(|backend| is_trusted(backend))
+            .map(|backend| backend.on(self.vendor))
+            .find(|&backend| self.reason(backend).is_none())
     }
 
     /// The named backends that suit the workload or, where none was named for it, the usual ones that can run.
@@ -90,9 +98,9 @@ impl Unavailable {
             &[MpiCuda, HostTransfer]
         };
         let usual: &[&[Backend]] = match workload {
-            Workload::Collective(_) => &[&[Mpi], &[Ring], &[self.of_vendor], gpu_mpi],
+            Workload::Collective(_) => &[&[Mpi], &[Ring], &[self.vendor.backend()], gpu_mpi],
             Workload::Dot => &[&[Cpu], &[Gpu], &[GpuHostSum]],
-            Workload::Links => &[&[Mpi], &[self.of_vendor, MpiCuda, HostTransfer]],
+            Workload::Links => &[&[Mpi], &[self.vendor.backend(), MpiCuda, HostTransfer]],
         };
         let is_wanted =
             |memory: Memory| plan.backends.is_empty() || plan.backends.iter().any(|named| named.memory() == memory);

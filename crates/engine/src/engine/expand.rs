@@ -131,7 +131,7 @@ fn sizes_in_job(plan: &Plan, Task { key, backend, .. }: &Task) -> Vec<Bytes> {
         (call.workload, Some(call.groups), call.dtype, call.op) == (key.workload, key.groups, key.dtype, key.op)
             && call.ranks.is_none_or(|ranks| ranks == key.ranks)
             && call.backend.is_none_or(|own| {
-                own == *backend || extras::nonblocking(own) == *backend && key.timing == Timing::Overlapped
+                own.is_like(*backend) || extras::nonblocking(own).is_like(*backend) && key.timing == Timing::Overlapped
             })
     };
     let forced = plan.forced.iter().find(|forced| key.variant.as_ref() == Some(&forced.name));

@@ -23,6 +23,7 @@ pub fn nonblocking(backend: Backend) -> Backend {
     match backend {
         Backend::Mpi => Backend::MpiNonblocking,
         Backend::MpiCuda => Backend::MpiCudaNonblocking,
+        Backend::MpiRocm => Backend::MpiRocmNonblocking,
         other => other,
     }
 }

@@ -136,6 +136,8 @@ impl Gpus {
             (Backend::Rccl, offer(self.collectives(comm, Backend::Rccl))),
             (Backend::MpiCuda, self.gpu_aware_mpi(comm, Backend::MpiCuda)),
             (Backend::MpiCudaNonblocking, self.gpu_aware_mpi(comm, Backend::MpiCudaNonblocking)),
+            (Backend::MpiRocm, self.gpu_aware_mpi(comm, Backend::MpiRocm)),
+            (Backend::MpiRocmNonblocking, self.gpu_aware_mpi(comm, Backend::MpiRocmNonblocking)),
             (Backend::HostTransfer, offer(self.device().and_then(|device| HostTransfer::new(comm, device)))),
             (Backend::Gpu, finishing(Finish::OnDevice)),
             (Backend::GpuHostSum, finishing(Finish::OnHost)),
