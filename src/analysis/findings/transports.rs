@@ -3,12 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::merged;
-use crate::model::{Finding, Host, Kind, Launch, MpiTransport, NicKind, Route, Severity, Transport};
+use crate::model::{
+    BackendName, Finding, Host, Kind, Launch, MpiTransport, NicKind, Profile, Route, Severity, Transport,
+};
 use crate::text::{abridged, counted};
 
 fn hosts_where(launch: &Launch, test: impl Fn(&Transport) -> bool) -> Vec<String> {
     let hosts: BTreeSet<&str> =
-        launch.transports.iter().filter(|transport| test(transport)).map(|transport| transport.host.as_str()).collect();
+        launch.used_transports().filter(|transport| test(transport)).map(|transport| transport.host.as_str()).collect();
     // NCCL cuts a host's name at the first dot.
     let mut full_names: HashMap<&str, &str> = HashMap::new();
     for host in &launch.job.hosts {
@@ -44,7 +46,17 @@ pub fn socket_fallback(launch: &Launch) -> Vec<Finding> {
     vec![Finding { hosts, ..Finding::new(Kind::SocketFallback, Severity::Warning, message, advice) }]
 }
 
-pub fn mpi_over_tcp(launch: &Launch) -> Vec<Finding> {
+pub fn mpi_over_tcp(launch: &Launch, profile: &Profile) -> Vec<Finding> {
+    // Beside NCCL, MPI only starts the job and gathers its times.
+    let mut backends = profile
+        .cases
+        .iter()
+        .map(|case| &case.key.backend)
+        .chain(launch.links.iter().map(|matrix| &matrix.backend))
+        .peekable();
+    if backends.peek().is_some() && backends.all(BackendName::is_nccl) {
+        return Vec::new();
+    }
     let over_tcp = |way: Option<&MpiTransport>| way.filter(|way| way.is_tcp).map(|way| way.via.clone());
     let warn = |host: &Host, message, advice| Finding {
         hosts: vec![host.name.clone()],

@@ -163,6 +163,13 @@ impl Launch {
         }
     }
 
+    /// NCCL loads a network even where all its channels go over NVLink. That one counts unless the channels show it unused.
+    pub fn used_transports(&self) -> impl Iterator<Item = &Transport> {
+        let channels = || self.transports.iter().filter(|transport| transport.is_channel());
+        let is_network_idle = channels().next().is_some() && channels().all(|channel| !channel.via.contains("NET/"));
+        self.transports.iter().filter(move |transport| transport.is_channel() || !is_network_idle)
+    }
+
     pub fn add_transport(&mut self, transport: Transport) {
         if self.transports.len() < MOST_TRANSPORTS && !self.transports.contains(&transport) {
             Arc::make_mut(&mut self.transports).insert(transport);

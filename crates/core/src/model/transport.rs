@@ -13,7 +13,8 @@ use crate::units::Rank;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Transport {
     pub host: String,
-    /// `P2P/CUMEM`, `SHM`, `NET/IB/GDRDMA`: NCCL's words, less device numbers. `network Socket` is the network that it loaded.
+    /// `P2P/CUMEM`, `SHM`, `NET/IB/GDRDMA`: NCCL's words, less device numbers. `network Socket` is the network that it loaded,
+    /// and `tuner FILE` its tuner plugin.
     pub via: String,
     /// Kept only for `SHM`, where it matters which GPUs these are.
     pub ranks: Option<(Rank, Rank)>,
@@ -35,6 +36,17 @@ pub fn nccl_version(code: u32) -> String {
 impl Transport {
     pub const LIBFABRIC_TCP: &str = "libfabric tcp";
 
+    const TUNER: &str = "tuner ";
+
+    /// For a tuner plugin that NCCL has loaded from this file.
+    pub fn of_tuner(host: String, file: &str) -> Self {
+        Self { host, via: format!("{}{}", Self::TUNER, printable(file)), ranks: None }
+    }
+
+    pub fn tuner(&self) -> Option<&str> {
+        self.via.strip_prefix(Self::TUNER)
+    }
+
     pub fn from_nccl_line(line: &str) -> Option<Self> {
         let (origin, message) = line.split_once("NCCL INFO ")?;
         let host = || HOST.captures(origin).map_or("unknown".into(), |host| host[1].into());
@@ -54,6 +66,11 @@ impl Transport {
             via: if is_shared_memory { "SHM".into() } else { printable(&via).chars().take(60).collect() },
             ranks: rank(1).zip(rank(2)).filter(|_| is_shared_memory),
         })
+    }
+
+    /// Whether NCCL connected two ranks this way, and did not just load it.
+    pub fn is_channel(&self) -> bool {
+        self.via != Self::LIBFABRIC_TCP && !self.via.starts_with("network ") && self.tuner().is_none()
     }
 
     pub fn is_socket(&self) -> bool {
