@@ -26,8 +26,10 @@ pub fn fold(job: &Job, findings: &[Finding]) -> Vec<HostGroup> {
     for (index, (host, ranks)) in job.hosts.iter().zip(job.ranks_by_host()).enumerate() {
         let troubles = named.get(host.name.as_str());
         let binding: Vec<_> = ranks.iter().map(|&rank| &job.ranks[rank].cores).collect();
-        let gpus: Vec<_> =
-            job.gpus[job.gpus_of(index)].iter().map(|gpu| (&gpu.name, gpu.nvlinks_up(), gpu.pci.max_width)).collect();
+        let gpus: Vec<_> = job.gpus[job.gpus_of(index)]
+            .iter()
+            .map(|gpu| (&gpu.name, gpu.nvlinks_up(), gpu.pci.max_width, &gpu.nvlink_domain))
+            .collect();
         let nics: Vec<_> = host.nics.iter().map(|nic| (nic.kind, nic.is_up, nic.rate_megabits)).collect();
         let likeness = (&host.cpu_model, host.sockets, host.numa_nodes.len(), binding, gpus, nics, troubles);
         let position = *positions.entry(likeness).or_insert(groups.len());

@@ -84,7 +84,9 @@ impl LinkMap {
             }));
         }
         cells.sort_unstable_by(|a, b| b.speed.slowness.total_cmp(&a.speed.slowness));
-        let host = |cell: &Cell, rank: usize| (cell.class == LinkClass::AcrossHosts).then(|| job.ranks[rank].host);
+        let needs_network = job.needs_network(matrix.message_memory());
+        let way_out = if needs_network { LinkClass::AcrossHosts } else { LinkClass::WithinNvLinkDomain };
+        let host = |cell: &Cell, rank: usize| (cell.class == way_out).then(|| job.ranks[rank].host);
         Self {
             sending: medians(&cells, |cell| host(cell, cell.link.from)),
             receiving: medians(&cells, |cell| host(cell, cell.link.to)),

@@ -7,19 +7,20 @@ use crate::model::{Communicator, Gpu, Groups, Launch, LinkMatrix, Memory, Split}
 use crate::units::Bandwidth;
 
 impl Ceiling {
-    /// Also returns the most hosts that a group spans.
+    /// Also returns the most hosts or NVLink domains that a group spans.
     pub fn of_split(launch: &Launch, split: Split, memory: Memory, run: u32) -> Option<(Self, usize)> {
-        let job = &launch.job;
+        let islands = launch.job.islands(memory);
+        let count = islands.iter().max().map_or(0, |last| last + 1);
         if split.groups == Groups::World {
-            return Some((Self::of(launch, memory, run)?, job.hosts.len()));
+            return Some((Self::of(launch, memory, run)?, count));
         }
         if split.ranks < 2 || !launch.has_job() {
             return None;
         }
         let groups: Vec<&Communicator> = launch.groups(split).collect();
-        let (mut leaving, mut most_hosts) = (vec![0; job.hosts.len()], 1);
+        let (mut leaving, mut most_hosts) = (vec![0; count], 1);
         for group in &groups {
-            let hosts: BTreeSet<usize> = group.members.iter().map(|&rank| job.ranks[rank].host).collect();
+            let hosts: BTreeSet<usize> = group.members.iter().map(|&rank| islands[rank]).collect();
             most_hosts = hosts.len().max(most_hosts);
             hosts.iter().filter(|_| hosts.len() > 1).for_each(|&host| leaving[host] += 1);
         }
@@ -32,9 +33,10 @@ impl Ceiling {
     }
 
     fn shared_by(&self, groups: usize) -> Self {
-        let rate = Bandwidth(self.rate.0 / groups as f64);
+        let way_out = Bandwidth(self.way_out.0 / groups as f64);
+        let rate = Bandwidth(self.rate.0.min(way_out.0));
         let basis = format!("derived from {}, {}: {groups} groups share a host's way out", self.rate, self.basis);
-        Self { rate, one_pair: Bandwidth(self.one_pair.0.min(rate.0)), basis }
+        Self { rate, one_pair: Bandwidth(self.one_pair.0.min(rate.0)), way_out, basis }
     }
 }
 

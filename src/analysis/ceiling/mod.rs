@@ -2,7 +2,7 @@
 
 mod groups;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::collective::Collective;
 use crate::model::{Gpu, Host, Job, Launch, Link, LinkMatrix, Memory, NicKind, NvLink, Route};
@@ -20,16 +20,18 @@ pub struct Ceiling {
     pub rate: Bandwidth,
     /// What one rank can send to one peer. A ring uses all of a host's ports or a GPU's links, and one pair does not.
     one_pair: Bandwidth,
+    /// All the ports of a host or an NVLink domain. A ring can be slower than this, where NVLink limits it.
+    way_out: Bandwidth,
     /// Where it comes from, and what it assumes.
     basis: String,
 }
 
 impl Ceiling {
     fn of_one_link(rate: Bandwidth, basis: String) -> Self {
-        Self { rate, one_pair: rate, basis }
+        Self { rate, one_pair: rate, way_out: rate, basis }
     }
 
-    /// The ceiling of a ring, narrowed for a collective whose traffic goes another way.
+    /// The ceiling of a ring, narrowed for a collective whose traffic goes another way. An NVLink domain counts as one host.
     pub fn for_collective(&self, collective: Collective, ranks: usize, hosts: usize) -> Self {
         let (ranks, on_host) = (ranks as f64, ranks as f64 / hosts.max(1) as f64);
         // busbw counts the blocks for all other ranks, and only those for other hosts cross the network.
@@ -37,7 +39,12 @@ impl Ceiling {
         let (rate, why) = match collective {
             Collective::SendRecv => (self.one_pair, "send-recv has one peer, and so one path"),
             Collective::AllToAll if hosts > 1 => {
-                (over_network(self.rate.0 / on_host), "in all-to-all, a host's ranks share it")
+                let rate = over_network(self.way_out.0 / on_host).0;
+                let is_limited_by_nvlink = self.rate.0 < self.way_out.0.min(rate);
+                (
+                    if is_limited_by_nvlink { self.rate } else { Bandwidth(rate) },
+                    "in all-to-all, the ranks share the ports",
+                )
             }
             Collective::Gather | Collective::Scatter if hosts > 1 => {
                 (over_network(self.one_pair.0), "the root has one port, and its neighbours need none")
@@ -64,11 +71,12 @@ impl Ceiling {
     pub fn of(launch: &Launch, memory: Memory, run: u32) -> Option<Self> {
         let job = &launch.job;
         // One pair uses one port, and would understate a collective that uses several.
-        let is_multi_rail = job.hosts.len() > 1 && job.hosts.iter().all(|host| ports(host).len() > 1);
+        let (needs_network, has_domains) =
+            (job.needs_network(memory), job.nvlink_domain(0).is_some() && memory == Memory::Gpu);
+        let is_multi_rail = needs_network && (has_domains || job.hosts.iter().all(|host| ports(host).len() > 1));
         // So does one pair of GPUs, whose send gets only some of the NVLinks, or of NCCL's channels over them.
-        let has_nvlink = job.hosts.len() == 1 && used_gpus(job, memory).is_some_and(|gpus| are_joined(&gpus));
-        let rated =
-            || if job.hosts.len() > 1 { rated_network(job, memory) } else { rated_gpus(&used_gpus(job, memory)?) };
+        let has_nvlink = !needs_network && used_gpus(job, memory).is_some_and(|gpus| are_joined(&gpus));
+        let rated = || if needs_network { rated_network(job, memory) } else { rated_gpus(&used_gpus(job, memory)?) };
         if job.ranks.len() < 2 {
             None
         } else if is_multi_rail || has_nvlink {
@@ -123,21 +131,41 @@ fn lowest(ceilings: impl Iterator<Item = Option<Ceiling>>) -> Option<Ceiling> {
     ceilings.collect::<Option<Vec<_>>>()?.into_iter().min_by(|a, b| a.rate.0.total_cmp(&b.rate.0))
 }
 
+/// The hosts of an NVLink domain pool their ports.
 fn rated_network(job: &Job, memory: Memory) -> Option<Ceiling> {
-    lowest(job.hosts.iter().zip(job.ranks_by_host()).enumerate().map(|(index, (host, ranks))| {
-        let mut ports = Some(ports(host)).filter(|ports| !ports.is_empty())?;
+    let (islands, by_host) = (job.islands(memory), job.ranks_by_host());
+    let mut hosts: BTreeMap<Option<usize>, Vec<usize>> = BTreeMap::new();
+    by_host
+        .iter()
+        .enumerate()
+        .for_each(|(host, ranks)| hosts.entry(ranks.first().map(|&rank| islands[rank])).or_default().push(host));
+    let used_ports = |&host: &usize| {
+        let mut ports = ports(&job.hosts[host]);
         // A GPU sends through the ports nearest to it, so those of idle GPUs stay idle.
-        if let (Memory::Gpu, gpus @ 1..) = (memory, job.gpus_of(index).len()) {
-            ports.truncate((ports.len() * ranks.len()).div_ceil(gpus).max(1));
+        if let (Memory::Gpu, gpus @ 1..) = (memory, job.gpus_of(host).len()) {
+            ports.truncate((ports.len() * by_host[host].len()).div_ceil(gpus).max(1));
         }
-        let basis = format!(
-            "the rated speed of {} on {}, if all carry the job's traffic",
-            counted(ports.len(), "port"),
-            host.name
-        );
-        let rate = Bandwidth(ports.iter().map(|rate| rate.0).sum());
-        Some(Ceiling { rate, one_pair: Bandwidth(rate.0 / ports.len().min(ranks.len()).max(1) as f64), basis })
-    }))
+        ports
+    };
+    let network = lowest(hosts.values().map(|hosts| {
+        let ports = Some(hosts.iter().flat_map(used_ports).collect::<Vec<_>>()).filter(|ports| !ports.is_empty())?;
+        let place =
+            format!("{}{}", if hosts.len() > 1 { "the NVLink domain of " } else { "" }, job.hosts[hosts[0]].name);
+        let basis =
+            format!("the rated speed of {} on {place}, if all carry the job's traffic", counted(ports.len(), "port"));
+        let (rate, ranks) =
+            (Bandwidth(ports.iter().map(|rate| rate.0).sum()), hosts.iter().map(|&host| by_host[host].len()).sum());
+        Some(Ceiling { rate, one_pair: Bandwidth(rate.0 / ports.len().min(ranks).max(1) as f64), way_out: rate, basis })
+    }))?;
+    // A rack has more ports than one GPU's NVLinks can feed.
+    let rack = hosts.values().find(|hosts| hosts.len() > 1).zip(used_gpus(job, memory));
+    let nvlink = rack.and_then(|(hosts, gpus)| {
+        rated_gpus(&hosts.iter().filter_map(|&host| Some(gpus[*by_host[host].first()?])).collect::<Vec<_>>())
+    });
+    Some(match nvlink.filter(|nvlink| nvlink.rate.0 < network.rate.0) {
+        Some(Ceiling { rate, basis, .. }) => Ceiling { rate, basis, ..network },
+        None => network,
+    })
 }
 
 fn used_gpus(job: &Job, memory: Memory) -> Option<Vec<&Gpu>> {
@@ -177,6 +205,7 @@ fn rated_gpus(gpus: &[&Gpu]) -> Option<Ceiling> {
         Some(Ceiling {
             rate: Bandwidth(rate),
             one_pair: Bandwidth(one_pair),
+            way_out: Bandwidth(rate),
             basis: format!("the rated speed of {link} of GPU {}, before protocol overhead", gpu.index),
         })
     }))

@@ -90,3 +90,22 @@ fn each_traffic_pattern_has_its_own_ceiling() {
         .map(|collective| ring.for_collective(collective, launch.job.ranks.len(), launch.job.hosts.len()).rate.0);
     assert_eq!(rates.map(Bandwidth), [200.0, 87.5, 50.0, 87.5].map(Bandwidth));
 }
+
+#[test]
+fn an_nvlink_domain_is_one_large_host() {
+    let racks = |racks: usize, trays: usize| {
+        let mut launch = cluster(racks * trays, 4, 18);
+        for gpu in &mut std::sync::Arc::make_mut(&mut launch.job).gpus {
+            gpu.nvlink_domain = Some((gpu.host / trays).to_string());
+        }
+        launch
+    };
+    // 18 NVLinks of 25 GB/s, unless a rack's ports of 50 GB/s give less.
+    assert_eq!(
+        [racks(1, 18), racks(2, 18), racks(2, 2)].map(|launch| rate(&launch)),
+        [450.0, 450.0, 400.0].map(Bandwidth)
+    );
+    assert_eq!(Ceiling::of(&racks(2, 18), Memory::Host, 1).unwrap().rate, Bandwidth(200.0));
+    let all_to_all = Ceiling::of(&racks(2, 18), Memory::Gpu, 1).unwrap().for_collective(Collective::AllToAll, 144, 2);
+    assert_eq!(all_to_all.rate, Bandwidth(50.0 * 143.0 / 72.0));
+}

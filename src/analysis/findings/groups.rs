@@ -27,11 +27,12 @@ pub fn slow_groups(profile: &Profile, launch: usize) -> Vec<Finding> {
     first_few(found, "group")
 }
 
-/// How many hosts and NUMA nodes a group spans. Only groups of one shape are peers.
-fn shape(job: &Job, members: &[Rank]) -> [usize; 2] {
+/// How many hosts, NUMA nodes and NVLink domains a group spans. Only groups of one shape are peers.
+fn shape(job: &Job, members: &[Rank]) -> [usize; 3] {
     let ranks = || members.iter().filter_map(|&rank| job.ranks.get(rank));
     let nodes: BTreeSet<_> = ranks().flat_map(|rank| rank.numa_nodes.iter().map(|node| (rank.host, node))).collect();
-    [ranks().map(|rank| rank.host).collect::<BTreeSet<_>>().len(), nodes.len()]
+    let domains: BTreeSet<_> = members.iter().map(|&rank| job.nvlink_domain(rank)).collect();
+    [ranks().map(|rank| rank.host).collect::<BTreeSet<_>>().len(), nodes.len(), domains.len()]
 }
 
 fn among(mut cases: Vec<CaseInLaunch>) -> Vec<Finding> {

@@ -36,6 +36,8 @@ pub fn in_matrix(job: &Job, matrix: &LinkMatrix) -> Vec<Finding> {
         let Some(mut slow) = SlowPairs::of(job, &ends, &class, &explained) else { continue };
         if class.class == LinkClass::AcrossHosts {
             findings.extend(slow.take_groups());
+        }
+        if matches!(class.class, LinkClass::AcrossHosts | LinkClass::WithinNvLinkDomain) {
             findings.extend(first_few(slow.take_rows(), "host"));
         }
         findings.extend(first_few(slow.pairs(), "link"));

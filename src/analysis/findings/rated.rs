@@ -15,10 +15,10 @@ const ONE_CONNECTION: Bandwidth = Bandwidth(1.25);
 
 /// The port that a host's links are held against, and the rate that is too low for it.
 pub fn floor<'a>(launch: &Launch, matrix: &LinkMatrix, host: &'a Host) -> Option<(&'a Nic, Bandwidth)> {
-    let port =
-        *host.fabric_ports().first().filter(|_| matrix.bytes >= SHORTEST_MESSAGE && launch.job.hosts.len() > 1)?;
+    let is_telling = matrix.bytes >= SHORTEST_MESSAGE && launch.job.needs_network(matrix.message_memory());
+    let port = *host.fabric_ports().first().filter(|_| is_telling)?;
     let is_tcp = if matrix.backend.is_nccl() {
-        launch.transports.iter().any(Transport::is_socket)
+        launch.used_transports().any(Transport::is_socket)
     } else {
         launch.job.hosts.iter().any(|host| host.mpi_across_hosts.as_ref().is_some_and(|way| way.is_tcp))
     };

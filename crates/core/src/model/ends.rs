@@ -38,11 +38,14 @@ pub struct EndReadings {
 }
 
 /// The ends of a matrix's links across hosts. In a job of one host, each rank is a rail and all links count.
+/// Where there are several NVLink domains, only the links between them count, since the others say nothing of a port.
 pub struct Ends<'a> {
     pub matrix: &'a LinkMatrix,
     pub all: BTreeMap<End, EndReadings>,
     /// Each endpoint's host and rail.
     places: BTreeMap<Rank, (usize, usize)>,
+    /// By host. Only links between two that differ count.
+    islands: BTreeMap<usize, usize>,
 }
 
 impl Reading {
@@ -82,7 +85,11 @@ impl<'a> Ends<'a> {
             };
             places.extend(ranks.iter().filter_map(place));
         }
-        let mut ends = Self { matrix, all: BTreeMap::new(), places };
+        let of_ranks = job.islands(matrix.message_memory());
+        let has_several = of_ranks.iter().any(|&island| island > 0);
+        let islands =
+            places.iter().map(|(&rank, &(host, _))| (host, if has_several { of_ranks[rank] } else { host })).collect();
+        let mut ends = Self { matrix, all: BTreeMap::new(), places, islands };
         let is_shared = !matrix.by_rail && !is_one_host && rails.len() > 1;
         for link in &matrix.links {
             ends.add(*link, is_shared, is_one_host);
@@ -108,11 +115,16 @@ impl<'a> Ends<'a> {
         let Some((from, to)) = self.end(&link, Direction::Sends).zip(self.end(&link, Direction::Receives)) else {
             return;
         };
-        if is_one_host || from.host != to.host {
+        if is_one_host || self.are_apart(from, to) {
             for (end, peer) in [(from, to), (to, from)] {
                 self.all.entry(end).or_default().readings.push(Reading { peer, link, is_shared });
             }
         }
+    }
+
+    /// Whether a link between the two would count.
+    pub fn are_apart(&self, one: End, other: End) -> bool {
+        self.islands.get(&one.host) != self.islands.get(&other.host)
     }
 
     pub fn end(&self, link: &Link, direction: Direction) -> Option<End> {
@@ -126,7 +138,7 @@ impl<'a> Ends<'a> {
     /// Whether the link goes from one host to another through one of these.
     pub fn touches(&self, link: &Link, ends: &BTreeSet<End>) -> bool {
         let [from, to] = Direction::BOTH.map(|direction| self.end(link, direction));
-        from.zip(to).is_some_and(|(from, to)| from.host != to.host && (ends.contains(&from) || ends.contains(&to)))
+        from.zip(to).is_some_and(|(from, to)| self.are_apart(from, to) && (ends.contains(&from) || ends.contains(&to)))
     }
 
     /// The ranks that were measured at this end.

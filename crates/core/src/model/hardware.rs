@@ -29,6 +29,10 @@ pub struct Gpu {
     /// Whether NVLink-C2C or xGMI joins it to the CPU, as in a GH200 or on Frontier. Its PCIe link then carries no data.
     #[serde(default)]
     pub has_c2c: bool,
+    /// GPUs with the same one reach each other over NVLink, also on other hosts, as in a GB200 NVL72 rack. It is NVML's
+    /// cluster UUID and clique.
+    #[serde(default)]
+    pub nvlink_domain: Option<String>,
 }
 
 /// A device's place in the PCI tree, and its link.
@@ -138,8 +142,16 @@ impl Gpu {
         self.nvlinks.iter().filter(|link| **link == NvLink::Switch).count()
     }
 
-    /// Both are on one host.
+    /// Between hosts, only an NVLink domain is known.
     pub fn route_to(&self, other: &Self) -> Route {
+        if self.host != other.host {
+            let is_joined = self.nvlink_domain.is_some() && self.nvlink_domain == other.nvlink_domain;
+            return if is_joined {
+                Route::NvLink(self.switch_links().min(other.switch_links()))
+            } else {
+                Route::Unknown
+            };
+        }
         let direct =
             self.nvlinks.iter().filter(|link| matches!(link, NvLink::Direct(peer) if *peer == other.pci.address));
         match direct.count() + self.switch_links().min(other.switch_links()) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Gpu, Nic, NicKind, Vendor};
+use super::{Gpu, Memory, Nic, NicKind, Vendor};
 use crate::text::{abridged, joined, numbered};
 use crate::units::{Bytes, Rank};
 
@@ -133,6 +133,43 @@ impl Job {
     /// Who made its GPUs.
     pub fn vendor(&self) -> Vendor {
         self.gpus.first().map(|gpu| gpu.vendor).unwrap_or_default()
+    }
+
+    /// That of the rank's GPU, unless NCCL has been told to keep NVLink within hosts.
+    pub fn nvlink_domain(&self, rank: Rank) -> Option<&str> {
+        let info = self.ranks.get(rank)?;
+        self.gpus[info.gpu?]
+            .nvlink_domain
+            .as_deref()
+            .filter(|_| self.variable_of(rank, "NCCL_MNNVL_ENABLE") != Some("0"))
+    }
+
+    /// Indexed by rank: a number for what a message from this memory can reach without the network. That is its host or, for
+    /// GPU memory, its NVLink domain.
+    pub fn islands(&self, memory: Memory) -> Vec<usize> {
+        let mut numbers = BTreeMap::new();
+        let island = |(rank, info): (Rank, &RankInfo)| {
+            let next = numbers.len();
+            *numbers.entry(self.nvlink_domain(rank).filter(|_| memory == Memory::Gpu).ok_or(info.host)).or_insert(next)
+        };
+        self.ranks.iter().enumerate().map(island).collect()
+    }
+
+    /// Whether its ranks are on more than one of those islands.
+    pub fn needs_network(&self, memory: Memory) -> bool {
+        let first = self.nvlink_domain(0).filter(|_| memory == Memory::Gpu);
+        self.hosts.len() > 1 && (first.is_none() || (1..self.ranks.len()).any(|rank| self.nvlink_domain(rank) != first))
+    }
+
+    fn variable_of(&self, rank: Rank, name: &str) -> Option<&str> {
+        self.software.get(self.ranks[rank].software)?.variables.get(name).map(String::as_str)
+    }
+
+    /// How many nodes NCCL counts for a communicator of these ranks.
+    pub fn nccl_nodes(&self, ranks: &[Rank]) -> usize {
+        let node =
+            |&rank: &Rank| self.nvlink_domain(rank).or(self.variable_of(rank, "NCCL_HOSTID")).or(self.host_name(rank));
+        ranks.iter().map(node).collect::<BTreeSet<_>>().len()
     }
 
     /// Each host's ranks, indexed by host.

@@ -90,6 +90,8 @@ pub enum Alone {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LinkClass {
     AcrossHosts,
+    /// Between GPUs of two hosts that NVLink joins.
+    WithinNvLinkDomain,
     AcrossNumaNodes,
     WithinNumaNode,
     BetweenGpus(Route),
@@ -100,7 +102,9 @@ pub enum LinkClass {
 impl LinkClass {
     pub fn of(job: &Job, memory: Memory, link: &Link) -> Self {
         let Some((from, to)) = job.ranks.get(link.from).zip(job.ranks.get(link.to)) else { return Self::Unknown };
+        let shares_domain = || job.nvlink_domain(link.from).is_some_and(|own| job.nvlink_domain(link.to) == Some(own));
         match from.gpu.zip(to.gpu) {
+            _ if from.host != to.host && memory == Memory::Gpu && shares_domain() => Self::WithinNvLinkDomain,
             _ if from.host != to.host => Self::AcrossHosts,
             Some((from, to)) if memory == Memory::Gpu => Self::BetweenGpus(job.gpus[from].route_to(&job.gpus[to])),
             _ if from.numa_nodes != to.numa_nodes => Self::AcrossNumaNodes,
@@ -128,6 +132,7 @@ impl fmt::Display for LinkClass {
         match self {
             Self::Unknown => f.pad("hosts not recorded"),
             Self::AcrossHosts => f.pad("across hosts"),
+            Self::WithinNvLinkDomain => f.pad("within an NVLink domain"),
             Self::AcrossNumaNodes => f.pad("across NUMA nodes"),
             Self::WithinNumaNode => f.pad("within a NUMA node"),
             Self::BetweenGpus(route) => f.pad(&format!("between GPUs ({route})")),
@@ -224,6 +229,10 @@ impl LinkMatrix {
         }
     }
 
+    pub fn message_memory(&self) -> Memory {
+        self.backend.known().map_or(self.memory, Backend::message_memory)
+    }
+
     pub fn bandwidth(&self, time: Nanos) -> Bandwidth {
         Bandwidth::of(self.bytes, time).unwrap_or_default()
     }
@@ -264,7 +273,11 @@ impl LinkMatrix {
     pub fn classes(&self, job: &Job) -> Vec<ClassOfLinks<'_>> {
         let mut classes: BTreeMap<LinkClass, Vec<&Link>> = BTreeMap::new();
         for link in &self.links {
-            classes.entry(LinkClass::of(job, self.memory, link)).or_default().push(link);
+            let class = match LinkClass::of(job, self.memory, link) {
+                LinkClass::WithinNvLinkDomain if self.backend == Backend::HostTransfer => LinkClass::AcrossHosts,
+                class => class,
+            };
+            classes.entry(class).or_default().push(link);
         }
         let sorted = |(class, mut links): (LinkClass, Vec<_>)| {
             links.sort_unstable_by_key(|link: &&Link| link.time_ns);

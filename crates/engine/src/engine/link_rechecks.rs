@@ -19,7 +19,17 @@ pub fn unsurveyed(matrix: &LinkMatrix, job: &Job) -> VecDeque<Pair> {
     let (ends, mut planned) = (Ends::of(job, matrix), BTreeSet::new());
     let mut pairs = VecDeque::new();
     for rail in matrix.rails(job).iter().filter(|rail| rail.len() > 1) {
-        for (&from, &to) in rail.iter().zip(rail.iter().cycle().skip(1)) {
+        let counts = |from: Rank, to: Rank| {
+            let both = ends.end_of(from, Direction::Sends).zip(ends.end_of(to, Direction::Receives));
+            job.hosts.len() == 1 || both.is_some_and(|(from, to)| ends.are_apart(from, to))
+        };
+        // A ring would stay within an NVLink domain, so each rank goes to the next that is outside its own, and back.
+        let next_outside = |(place, &from): (usize, &Rank)| {
+            let mut others = rail[place + 1..].iter().chain(&rail[..place]);
+            Some((from, *others.find(|&&to| counts(from, to))?))
+        };
+        let onwards: Vec<Pair> = rail.iter().enumerate().filter_map(next_outside).collect();
+        for (from, to) in onwards.iter().copied().chain(onwards.iter().map(|&(from, to)| (to, from))) {
             let both = [(from, Direction::Sends), (to, Direction::Receives)]
                 .map(|(rank, direction)| ends.end_of(rank, direction));
             let lacks = |end: &End| !ends.all.get(end).is_some_and(EndReadings::has_clean_reading);
@@ -61,11 +71,16 @@ pub fn trials(matrix: &LinkMatrix, job: &Job) -> VecDeque<Trial> {
         let neighbours = [end.host + 1, end.host.wrapping_sub(1)].map(beside).into_iter();
         peers.splice(
             0..0,
-            neighbours.filter(|peer| ends.all.contains_key(peer) && !found.peers().contains(peer)).take(1),
+            neighbours
+                .filter(|peer| {
+                    ends.all.contains_key(peer) && ends.are_apart(end, *peer) && !found.peers().contains(peer)
+                })
+                .take(1),
         );
         // With two hosts, the only other end of its rail is on the peer's host, and another rail must serve.
         let with_reference = |&peer: &End| {
-            let mut others = healthy.iter().filter(|other| other.direction == direction && other.host != peer.host);
+            let mut others =
+                healthy.iter().filter(|other| other.direction == direction && ends.are_apart(**other, peer));
             Some((peer, *others.clone().find(|other| other.rail == end.rail).or_else(|| others.next())?))
         };
         let is_new = peers.first().is_some_and(|peer| !found.peers().contains(peer));

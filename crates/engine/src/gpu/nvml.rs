@@ -29,6 +29,7 @@ pub fn gpus(nvml: &Nvml, system: &System) -> Vec<Gpu> {
             nvlinks: (0..raw::NVML_NVLINK_MAX_LINKS).filter_map(|link| nvlink(&device, link)).collect(),
             nvlink_megabytes_per_second: nvlink_speed(&device),
             has_c2c: fields(&device, [field_id::NVML_FI_DEV_C2C_LINK_COUNT], 0).is_some_and(|[links]| links > 0),
+            nvlink_domain: nvlink_domain(&device),
             ..Gpu::default()
         })
     };
@@ -50,6 +51,20 @@ fn nvlink(device: &Device, link: u32) -> Option<NvLink> {
     let is_switch = kind == raw::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_SWITCH;
     let remote = || port.remote_pci_info().map(|pci| sysfs_address(&pci.bus_id)).unwrap_or_default();
     Some(if is_switch { NvLink::Switch } else { NvLink::Direct(remote()) })
+}
+
+/// NCCL goes by the same. A board whose switches are its own has a UUID of zeros.
+fn nvlink_domain(device: &Device) -> Option<String> {
+    type Fabric = raw::nvmlGpuFabricInfo_v2_t;
+    let get = device.nvml().lib().nvmlDeviceGetGpuFabricInfoV.as_ref().ok()?;
+    // SAFETY: all zeros is a valid value, and the version tells NVML which structure it has been given.
+    let fabric = unsafe {
+        let mut fabric = Fabric { version: size_of::<Fabric>() as u32 | 2 << 24, ..std::mem::zeroed() };
+        (get(device.handle(), (&raw mut fabric).cast()) == 0).then_some(fabric)?
+    };
+    let is_ready = u32::from(fabric.state) == raw::NVML_GPU_FABRIC_STATE_COMPLETED && fabric.status == 0;
+    let cluster = u128::from_be_bytes(fabric.clusterUuid);
+    (is_ready && cluster != 0).then(|| format!("{cluster:032x}/{}", fabric.cliqueId))
 }
 
 /// NVML has two fields for it, and a GPU may answer only one.

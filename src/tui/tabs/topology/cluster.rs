@@ -10,7 +10,7 @@ use super::cards::{Card, CardGrid};
 use super::host::devices_by_node;
 use super::parts::{gpu_fabric, group_style, group_title, link_map, rank_meter, speed_span, speed_style};
 use crate::analysis::{Analysis, HostGroup, Speed};
-use crate::model::{Memory, NicKind, Severity};
+use crate::model::{Job, Memory, NicKind, Severity};
 use crate::text::{counted, joined, numbered, printable, ranges};
 use crate::tui::theme::{self, ACCENT, FRAME, GOOD, MUTED, PLAIN};
 use crate::tui::widgets::lines;
@@ -51,12 +51,23 @@ pub fn network_speeds<'a>(analysis: &'a Analysis, group: &HostGroup) -> [Option<
     })
 }
 
+/// Such as `NVLink domain 2: 72 GPUs, 18 hosts`, where NVLink joins this host to others.
+fn nvlink_domain(job: &Job, host: usize) -> Option<String> {
+    let own = job.gpus[job.gpus_of(host)].first()?.nvlink_domain.as_ref()?;
+    let members = || job.gpus.iter().filter(|gpu| gpu.nvlink_domain.as_ref() == Some(own));
+    let earlier = job.gpus.iter().filter_map(|gpu| gpu.nvlink_domain.as_ref()).take_while(|&domain| domain != own);
+    let hosts: BTreeSet<usize> = members().map(|gpu| gpu.host).collect();
+    let number = earlier.collect::<BTreeSet<_>>().len() + 1;
+    Some(format!("NVLink domain {number}: {}, {}", counted(members().count(), "GPU"), counted(hosts.len(), "host")))
+}
+
 fn card(analysis: &Analysis, group: &HostGroup, is_selected: bool) -> Card {
     let (launch, (index, ranks)) = (analysis.launch(), &group.hosts[0]);
     let (job, host) = (&launch.job, &launch.job.hosts[*index]);
     let sockets = host.sockets.map(|sockets| format!("{sockets}× ")).unwrap_or_default();
     let mut lines =
         vec![Line::styled(printable(&format!("{sockets}{}", host.cpu_model.as_deref().unwrap_or("CPU"))), MUTED)];
+    lines.extend(nvlink_domain(job, *index).map(|words| Line::styled(words, ACCENT)));
     for node in devices_by_node(job, *index, ranks) {
         lines.push(Line::from(vec![Span::raw(node.title.clone()), Span::styled(format!("  {}", node.cores), MUTED)]));
         let mut branches: Vec<Vec<Span>> = Vec::new();
