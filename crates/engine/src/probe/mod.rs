@@ -11,7 +11,8 @@ mod system;
 
 pub use launch::Launched;
 pub use process::{
-    CoreWait, CpuMeter, allowed_cores, main_thread_ticks, scheduler_job_id, slurm_node_name, tuning_variables,
+    CoreWait, CpuMeter, allowed_cores, main_thread_ticks, nccl_setting, scheduler_job_id, slurm_node_name,
+    tuning_variables,
 };
 pub use sockets::{Connection, tcp_bytes_received, tcp_connections};
 pub use system::System;

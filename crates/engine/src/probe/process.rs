@@ -1,8 +1,10 @@
 //! This process: its cores, its CPU use and its settings.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use procfs_core::FromRead;
@@ -20,10 +22,28 @@ pub fn allowed_cores() -> Vec<usize> {
 }
 
 pub fn tuning_variables() -> BTreeMap<String, String> {
-    std::env::vars_os()
-        .map(|(name, value)| (name.to_string_lossy().into_owned(), harmless_setting(&value.to_string_lossy())))
-        .filter(|(name, _)| is_tuning_variable(name))
-        .collect()
+    let exported =
+        std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
+    let all = nccl_conf().into_iter().chain(exported);
+    all.filter(|(name, _)| is_tuning_variable(name)).map(|(name, value)| (name, harmless_setting(&value))).collect()
+}
+
+/// What NCCL will find for this variable.
+pub fn nccl_setting(name: &str) -> Option<OsString> {
+    std::env::var_os(name).or_else(|| Some(nccl_conf().remove(name)?.into())).filter(|value| !value.is_empty())
+}
+
+/// NCCL adds these to its environment, where that lacks them. The first line for a name wins, and the user's file comes first.
+fn nccl_conf() -> BTreeMap<String, String> {
+    let named = std::env::var_os("NCCL_CONF_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let own = named.or_else(|| Some(std::env::home_dir()?.join(".nccl.conf")));
+    let mut settings = BTreeMap::new();
+    for bytes in own.into_iter().chain(["/etc/nccl.conf".into()]).filter_map(|path| std::fs::read(path).ok()) {
+        for (name, value) in String::from_utf8_lossy(&bytes).lines().filter_map(|line| line.split_once('=')) {
+            settings.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+        }
+    }
+    settings
 }
 
 /// Scheduler ticks that the main thread has run for. Any thread may ask.
