@@ -8,7 +8,7 @@ use crate::backend::{
     Comm, DeviceMemory, Finish, GpuDot, GpuKernel, HostTransfer, Kernel, Nccl, Offer, Runner, Storage,
 };
 use crate::error::Error;
-use crate::gpu::{self, Device, Monitor, NcclLog, Sampler, nccl};
+use crate::gpu::{self, Device, Monitor, NcclLog, Sampler, nccl, nccl_plugins};
 use crate::model::{Backend, Gpu, GpuReading, Memory, Transport, Vendor};
 use crate::probe::{Launched, System};
 use crate::units::{Bytes, Rank};
@@ -22,6 +22,9 @@ pub struct Gpus {
     monitor: Option<Monitor>,
     sampler: Option<Sampler>,
     log: Option<NcclLog>,
+    has_looked_for_tuner: bool,
+    /// Until it has been told.
+    tuner: Option<Transport>,
     force_mpi_cuda: bool,
     telemetry: bool,
 }
@@ -36,6 +39,7 @@ impl Gpus {
         };
         let needs_nccl = may_need(|&backend| backend.is_nccl());
         let log = needs_nccl.then(NcclLog::capture).flatten();
+        needs_nccl.then(nccl_plugins::offer_profiler);
         let unwanted = Error::Unavailable("the job was started without GPU backends".into());
         let present = if may_need(|backend| backend.memory() == Memory::Gpu) {
             gpu::count_devices(backends.and_then(|named| Vendor::implied_by(named))).map(drop)
@@ -58,6 +62,8 @@ impl Gpus {
             },
             sampler: None,
             log,
+            has_looked_for_tuner: false,
+            tuner: None,
             force_mpi_cuda: config.force_mpi_cuda,
             telemetry: config.telemetry,
         }
@@ -171,11 +177,16 @@ impl Gpus {
     }
 
     /// Starts or stops NCCL's naming of its algorithms, where it can. Stopping returns the last that it named.
-    pub fn log_algorithms(&mut self, is_wanted: bool) -> Option<String> {
-        self.log.as_mut()?.log_algorithms(self.nccl.as_ref().ok()?.optional.logging?, is_wanted)
+    pub fn name_algorithms(&mut self, is_wanted: bool) -> Option<String> {
+        // By its first collective, NCCL has loaded its plugins.
+        if !std::mem::replace(&mut self.has_looked_for_tuner, true) {
+            self.tuner = nccl_plugins::loaded_tuner().map(|file| Transport::of_tuner(System::host_name(), &file));
+        }
+        nccl_plugins::name_algorithms(is_wanted)
     }
 
     pub fn transports(&mut self, has_failed: bool) -> Vec<Transport> {
-        self.log.as_mut().map(|log| log.read(has_failed)).unwrap_or_default()
+        let logged = self.log.as_mut().map(|log| log.read(has_failed)).unwrap_or_default();
+        logged.into_iter().chain(self.tuner.take()).collect()
     }
 }

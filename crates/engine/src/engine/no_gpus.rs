@@ -44,7 +44,7 @@ impl Gpus {
 
     pub fn follow(&mut self, _members: &[Rank]) {}
 
-    pub fn log_algorithms(&mut self, _is_wanted: bool) -> Option<String> {
+    pub fn name_algorithms(&mut self, _is_wanted: bool) -> Option<String> {
         None
     }
 

@@ -209,10 +209,10 @@ impl Step for TryOnce {
         let task = &self.task;
         let asks = self.asks_algorithm && worker.world.rank() == 0;
         if asks {
-            worker.backends.gpus.log_algorithms(true);
+            worker.backends.gpus.name_algorithms(true);
         }
         let timings = worker.time(task, self.seed, BatchSpec::ONE_CALL)?;
-        let algorithm = asks.then(|| worker.backends.gpus.log_algorithms(false)).flatten();
+        let algorithm = asks.then(|| worker.backends.gpus.name_algorithms(false)).flatten();
         let measuring: &dyn World = &*worker.group(task).measuring;
         let Equipment { runner, workspace, .. } = worker.backends.equipment(task);
         let wrong = match self.seed {

@@ -13,6 +13,7 @@ mod loading;
 mod monitor;
 pub mod nccl;
 mod nccl_log;
+pub mod nccl_plugins;
 mod nvml;
 mod search;
 mod stream;

@@ -56,17 +56,11 @@ functions! {
     close = "ncclCommWindowDeregister"(ncclComm_t, Handle) -> Status;
 }
 
-functions! {
-    Logging:
-    reread_settings = "ncclResetDebugInit"() -> ();
-}
-
 /// What only later releases have.
 #[derive(Clone, Copy)]
 pub struct Optional {
     pub registering: Option<Registering>,
     pub windows: Option<Windows>,
-    pub logging: Option<Logging>,
     pub has_fp8: bool,
 }
 
@@ -75,7 +69,6 @@ impl Optional {
         Self {
             registering: Registering::resolve(library).ok().filter(|_| version >= 21900),
             windows: Windows::resolve(library).ok().filter(|_| version >= 22700),
-            logging: Logging::resolve(library).ok().filter(|_| version >= 22400),
             has_fp8: version >= 22400,
         }
     }
