@@ -3,9 +3,11 @@
 //! only, and stable cargo cannot depend on a shared library, so this runs a second cargo.
 
 #[cfg(feature = "mpi")]
+mod any_glibc;
+#[cfg(feature = "mpi")]
 mod headers;
 #[cfg(feature = "mpi")]
-mod open_mpi_guard;
+mod plugins;
 #[cfg(feature = "mpi")]
 mod rank_library;
 #[cfg(feature = "mpi")]
@@ -20,5 +22,5 @@ fn main() {
     #[cfg(feature = "mpi")]
     watch_library::build();
     #[cfg(feature = "mpi")]
-    open_mpi_guard::build();
+    plugins::build();
 }

@@ -6,7 +6,7 @@ use super::rule::{Choice, Rule};
 use crate::collective::Collective;
 use crate::model::{Backend, JobCall, Launch, Memory, Plan, Profile, Skipped, Split, Workload};
 use crate::text::counted;
-use crate::units::{Bytes, GIB, MIB};
+use crate::units::{Bytes, GIB, MIB, Rank};
 
 /// Of a job's or a list's sizes. Any others are only proved.
 const MOST_SEARCHED: usize = 16;
@@ -118,7 +118,10 @@ impl Curve {
             kinds.extend((!kinds.contains(&kind)).then_some(kind));
         }
         let example = launch.groups(Split { groups: kinds[0].groups, ranks }).next();
-        let hosts = example.map_or(1, |group| launch.job.host_names(&group.members).len());
+        let count = |members: &[Rank]| {
+            if backend.is_nccl() { launch.job.nccl_nodes(members) } else { launch.job.host_names(members).len() }
+        };
+        let hosts = example.map_or(1, |group| count(&group.members));
         let mut curve = Self { collective, backend, ranks, hosts, kinds, sizes: Vec::new(), searched: Vec::new() };
         curve.sizes = Vec::from_iter(calls.iter().filter_map(|call| curve.fit(call.bytes)).collect::<BTreeSet<_>>());
         let is_sweep = plan.sizes.list_bytes.is_empty() && plan.sizes.factor == 2 && curve.sizes.len() > 3;

@@ -96,9 +96,22 @@ pub fn script(settings: &Settings, comments: &[String]) -> Result<String> {
     let comments = comments.iter().map(String::as_str).chain(settings.cautions.iter().copied());
     lines.extend(comments.map(|line| format!("# {}", printable(line))));
     for (name, value) in &settings.variables {
-        lines.push(format!("export {name}={}", shlex::try_quote(value)?));
+        let export = format!("export {name}={}", shlex::try_quote(value)?);
+        lines.push(if name.starts_with("NCCL_") { unless_the_site_sets_it(name, value, &export) } else { export });
     }
     Ok(joined(lines, "\n") + "\n")
+}
+
+/// The environment would hide what `nccl.conf` says. A file of the same name is from another folder of `tune`'s.
+fn unless_the_site_sets_it(name: &str, path: &str, export: &str) -> String {
+    let file = path.rsplit('/').next().unwrap_or_default();
+    format!(
+        r#"if grep -qs '^{name}=.' "${{NCCL_CONF_FILE:-$HOME/.nccl.conf}}" /etc/nccl.conf || {{ [ -n "${{{name}:-}}" ] && [ "${{{name}##*/}}" != {file} ]; }}; then
+echo 'collscope: {name} is already set, here or in nccl.conf. It is left as it is, so {file} is not used.' >&2
+else
+{export}
+fi"#
+    )
 }
 
 impl Drop for Folder {

@@ -30,7 +30,6 @@ use curve::Curve;
 use deploy::{Notes, deploy};
 use libraries::Tunable;
 use prove::Tuned;
-use rule::Rule;
 use safety::Safety;
 use search::{Found, Search};
 use track::{DEFAULT, Entrant, Track};
@@ -45,7 +44,7 @@ pub fn tune(arena: &Arena, request: &Request) -> Result<Vec<u8>> {
     }
     let mut libraries = Vec::new();
     for curves in by_library.into_values() {
-        match libraries::open(curves[0].backend.library(), &survey.latest().job) {
+        match libraries::open(curves[0].backend.library(), survey.latest()) {
             Ok(library) => libraries.push((library, curves)),
             Err(error) => {
                 notes.untuned.push(Skipped { what: curves[0].backend.to_string(), reason: format!("{error:#}") })
@@ -100,15 +99,14 @@ fn search<'a>(
         effect::are_pre_empted(track, library, &curves)?.into_iter().zip(curves.iter().map(has_twin)).collect();
     for (curve, (is_pre_empted, has_twin)) in curves.into_iter().zip(facts) {
         let mut search = Search { track, library, curve: &curve, excluded: Vec::new(), safety };
-        let usual = if curve.backend.is_nccl() { search.usual_choices()? } else { Vec::new() };
         let choices = if has_twin && !library.has_rules_by_ranks() {
             Err("the library cannot tell communicators of different sizes apart: tune for one size".into())
         } else if is_pre_empted {
             Err(format!("the rules are pre-empted by {}", library.rival()))
         } else {
-            library.choices(&curve, &usual)
+            library.choices(&curve)
         };
-        let Found { mut rules, forgone } = match choices {
+        let Found { rules, forgone } = match choices {
             Ok(choices) => search.run(choices)?,
             Err(reason) => {
                 notes.untuned.push(Skipped { what: curve.name(), reason });
@@ -116,14 +114,7 @@ fn search<'a>(
             }
         };
         notes.excluded.extend(search.excluded);
-        let mut unproved = Vec::new();
-        if !library.has_rules_by_size() {
-            // Then one choice must do for everything. The largest sizes' winner has the most to gain.
-            unproved = std::mem::take(&mut rules);
-            let best = unproved.iter().rfind(|rule| library.suits_all_calls(&rule.choice));
-            rules.extend(best.map(|rule| curve.rule(rule.choice.clone(), Bytes(0), Rule::ENDLESS)));
-        }
-        all.push(Tuned { library, curve, rules, unproved, forgone, results: BTreeMap::new() });
+        all.push(Tuned { library, curve, rules, forgone, results: BTreeMap::new() });
     }
     Ok(all)
 }

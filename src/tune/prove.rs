@@ -31,8 +31,6 @@ pub struct Tuned<'a> {
     pub library: &'a dyn Tunable,
     pub curve: Curve,
     pub rules: Vec<Rule>,
-    /// The race's rules by size, where the library cannot be given them now.
-    pub unproved: Vec<Rule>,
     pub forgone: Option<Forgone>,
     /// The proof's results, of all the curve's kinds of call.
     pub results: BTreeMap<Bytes, Vec<(CaseKey, SizeResult)>>,
@@ -50,16 +48,10 @@ impl Tuned<'_> {
     /// What the rules should leave alone: a small size, those just beyond each rule, and other rank counts.
     fn calls_outside(&self, job_ranks: usize) -> Vec<JobCall> {
         let (curve, kind) = (&self.curve, self.curve.kinds[0]);
-        let ends = self.rules.iter().map(|rule| {
-            if rule.is_for_all_sizes() {
-                (curve.sizes[0], curve.sizes[curve.sizes.len() - 1])
-            } else {
-                (rule.first, rule.last)
-            }
-        });
+        let ends = self.rules.iter().map(|rule| (rule.first, rule.last));
         let beyond = ends.clone().flat_map(|(first, last)| [first.0 / 2, last.0 + last.0 / 4]);
         let sizes = beyond.chain([8 * curve.collective.blocks(curve.ranks)]).filter_map(|size| curve.fit(Bytes(size)));
-        let is_outside = |size: &Bytes| self.rules.iter().all(|rule| rule.is_for_all_sizes() || !rule.covers(*size));
+        let is_outside = |size: &Bytes| self.rules.iter().all(|rule| !rule.covers(*size));
         let mut calls: Vec<JobCall> = sizes.filter(is_outside).map(|bytes| JobCall { bytes, ..kind }).collect();
         for ranks in other_rank_counts(curve.ranks, job_ranks) {
             // Libraries go by one rank's block.
@@ -90,12 +82,7 @@ impl Tuned<'_> {
     fn sizes_to_prove(&self) -> BTreeSet<Bytes> {
         let curve = &self.curve;
         let between = curve.searched.windows(2).flat_map(|pair| curve.between(pair[0], pair[1], 2));
-        let ends = self
-            .rules
-            .iter()
-            .filter(|rule| !rule.is_for_all_sizes())
-            .flat_map(|rule| [rule.first, rule.last])
-            .filter_map(|size| curve.fit(size));
+        let ends = self.rules.iter().flat_map(|rule| [rule.first, rule.last]).filter_map(|size| curve.fit(size));
         let is_covered = |size: &Bytes| self.rules.iter().any(|rule| rule.covers(*size));
         let mut sizes: BTreeSet<Bytes> = curve.sizes.iter().copied().filter(is_covered).collect();
         for size in ends.chain(between).filter(is_covered) {
@@ -114,11 +101,6 @@ impl Tuned<'_> {
         let gains = |(_, all): &&(Bytes, &Vec<(CaseKey, SizeResult)>)| {
             all.iter().any(|(_, result)| result.verdict == Verdict::Faster)
         };
-        if rule.is_for_all_sizes() {
-            return Vec::from_iter(
-                (!tested.iter().any(is_slower) && tested.iter().any(|size| gains(&size))).then(|| rule.clone()),
-            );
-        }
         let piece = |piece: &[(Bytes, &Vec<(CaseKey, SizeResult)>)]| {
             let (first, last) = (piece.iter().find(gains)?.0, piece.iter().rfind(gains)?.0);
             let first = if first == tested[0].0 { rule.first } else { first };
@@ -136,8 +118,7 @@ impl Tuned<'_> {
 pub fn settings(all: &[Tuned], folder: &Path, purpose: &dyn Fn(&str) -> String) -> Settings {
     let mut settings = Settings::default();
     for curves in all.chunk_by(|a, b| a.library.name() == b.library.name()) {
-        let rules: Vec<Rule> =
-            curves.iter().flat_map(|tuned| tuned.rules.iter().chain(&tuned.unproved)).cloned().collect();
+        let rules: Vec<Rule> = curves.iter().flat_map(|tuned| &tuned.rules).cloned().collect();
         if !rules.is_empty() {
             let mut own = curves[0].library.settings(&rules, folder, &purpose(curves[0].library.name()));
             curves[0].library.guard(&rules, folder, &mut own);

@@ -20,7 +20,7 @@ pub struct Choice {
 pub struct Rule {
     pub collective: Collective,
     pub ranks: usize,
-    /// How many hosts those ranks were on when it was measured.
+    /// How many hosts those ranks were on when it was measured. For NCCL, an NVLink domain is one.
     pub hosts: usize,
     pub first: Bytes,
     pub last: Bytes,
@@ -50,11 +50,7 @@ impl Rule {
     pub const ENDLESS: Bytes = Bytes(i32::MAX as u64 - 1);
 
     pub fn covers(&self, bytes: Bytes) -> bool {
-        self.is_for_all_sizes() || (self.first..=self.last).contains(&bytes)
-    }
-
-    pub fn is_for_all_sizes(&self) -> bool {
-        (self.first, self.last) == (Bytes(0), Self::ENDLESS)
+        (self.first..=self.last).contains(&bytes)
     }
 
     /// Its first and last size in one rank's block, which is what some libraries go by.
@@ -65,7 +61,7 @@ impl Rule {
 
     pub fn sizes_text(&self) -> String {
         match () {
-            () if self.is_for_all_sizes() || self.collective == Collective::Barrier => "all sizes".into(),
+            () if self.collective == Collective::Barrier => "all sizes".into(),
             () if self.first == self.last => self.first.to_string(),
             () => format!("{} to {}", self.first, self.last),
         }

@@ -47,15 +47,6 @@ pub struct Forgone {
 }
 
 impl Search<'_> {
-    /// What the library chooses by itself, where it says.
-    pub fn usual_choices(&self) -> Result<Vec<String>> {
-        let mut entrant = self.entrant(&None, &self.curve.searched.iter().copied().collect())?;
-        entrant.plan.calls = Some(1);
-        let finishes =
-            self.track.heat(&format!("{}: asking what the default is", self.curve.name()), vec![entrant], None)?;
-        Ok(finishes[0].profile.cases.iter().filter_map(|case| case.algorithm.clone()).collect())
-    }
-
     /// Checking takes a launch for each choice, so the losers are checked only if a winner proves unsafe.
     pub fn run(&mut self, mut choices: Vec<Choice>) -> Result<Found> {
         let first_times = self.race_all(choices.clone())?;

@@ -46,7 +46,7 @@ impl Tunable for Intel {
         variable.starts_with("I_MPI_ADJUST_") || variable == "I_MPI_TUNING_MODE"
     }
 
-    fn choices(&self, curve: &Curve, _: &[String]) -> Result<Vec<Choice>, String> {
+    fn choices(&self, curve: &Curve) -> Result<Vec<Choice>, String> {
         let variable = variable(curve.collective).ok_or("Intel does not say which size its rules go by")?;
         let answer = Command::new(&self.impi_info)
             .args(["-v", &variable])

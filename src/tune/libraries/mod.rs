@@ -12,25 +12,27 @@ use anyhow::{Context, Result, bail};
 
 pub use tunable::{Settings, Tunable};
 
-use crate::model::{Job, Library};
+use crate::model::{Launch, Library};
 
 /// Of every file that some library may get.
-pub const FILE_NAMES: [&str; 8] = [
+pub const FILE_NAMES: [&str; 10] = [
     "open-mpi.rules",
     "open-mpi.conf",
     open_mpi::COMPONENT,
     open_mpi::AGENT,
     "mpich.json",
     "mpich-ch4.json",
-    "nccl-tuner.conf",
-    "open-mpi-forward.conf",
+    nccl::PLUGIN,
+    nccl::RULES,
+    nccl::NO_GRAPHS,
+    nccl::FORWARDING,
 ];
 
 /// The library that the ranks have loaded.
-pub fn open(library: Library, job: &Job) -> Result<Box<dyn Tunable>> {
-    let software = &job.software[0];
+pub fn open(library: Library, survey: &Launch) -> Result<Box<dyn Tunable>> {
+    let (job, software) = (&*survey.job, &survey.job.software[0]);
     let tunable: Box<dyn Tunable> = if library == Library::Nccl {
-        Box::new(nccl::Nccl::open(software)?)
+        Box::new(nccl::Nccl::open(survey)?)
     } else {
         let (name, path) = software
             .mpi

@@ -135,7 +135,7 @@ impl Tunable for Mpich {
             && (variable.ends_with("_INTRA_ALGORITHM") || variable.ends_with("_TUNING_JSON_FILE"))
     }
 
-    fn choices(&self, curve: &Curve, _: &[String]) -> Result<Vec<Choice>, String> {
+    fn choices(&self, curve: &Curve) -> Result<Vec<Choice>, String> {
         let (prefix, mut choices) = (format!("MPIR_{}_intra_", function(curve.collective)), Vec::new());
         for (name, code) in self.known.iter().filter_map(|code| Some((code.strip_prefix(&prefix)?, code))) {
             let needs_power_of_two = (curve.collective, name) == (AllGather, "recursive_doubling");

@@ -100,7 +100,7 @@ impl Tunable for OpenMpi {
             && (variable.ends_with("_algorithm") || variable.ends_with("_filename"))
     }
 
-    fn choices(&self, curve: &Curve, _: &[String]) -> Result<Vec<Choice>, String> {
+    fn choices(&self, curve: &Curve) -> Result<Vec<Choice>, String> {
         let listed = self
             .parameters
             .get(&format!("coll_tuned_{}_algorithm", entry(curve.collective).0))
@@ -162,7 +162,7 @@ impl Tunable for OpenMpi {
             settings.set("OMPI_MCA_hook", "collscope_rules");
             // It stops at the first folder that is missing, as the user's own usually is.
             settings.set(COMPONENT_PATH, format!("{}:{}", folder.display(), self.component_path));
-            settings.files.push((COMPONENT, include_bytes!(concat!(env!("OUT_DIR"), "/open-mpi-guard.so")).into()));
+            settings.files.push((COMPONENT, include_bytes!(concat!(env!("OUT_DIR"), "/open_mpi_guard.so")).into()));
         } else {
             let agent = format!("sh {}", folder.join(AGENT).display());
             let is_version_4 = self.name.contains("v4.");

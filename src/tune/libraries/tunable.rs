@@ -24,8 +24,8 @@ pub trait Tunable {
     /// Whether this variable of the user's already chooses algorithms.
     fn chooses_by(&self, variable: &str) -> bool;
 
-    /// `usual` is what the library said that it chose by itself, if it says. The error is why there are none.
-    fn choices(&self, curve: &Curve, usual: &[String]) -> Result<Vec<Choice>, String>;
+    /// The error is why there are none.
+    fn choices(&self, curve: &Curve) -> Result<Vec<Choice>, String>;
 
     /// The files are to be in `folder`. `purpose` is one line for their heads. There must be some rules.
     fn settings(&self, rules: &[Rule], folder: &Path, purpose: &str) -> Settings;
@@ -56,11 +56,6 @@ pub trait Tunable {
         true
     }
 
-    /// Whether a rule can be for only some sizes.
-    fn has_rules_by_size(&self) -> bool {
-        true
-    }
-
     /// Whether a rule can be for communicators of only one size.
     fn has_rules_by_ranks(&self) -> bool {
         true
@@ -68,11 +63,6 @@ pub trait Tunable {
 
     /// What the final rules need besides, so that no job runs with them on some hosts only.
     fn guard(&self, _rules: &[Rule], _folder: &Path, _settings: &mut Settings) {}
-
-    /// Without rules by size: whether any call can run with this choice.
-    fn suits_all_calls(&self, _: &Choice) -> bool {
-        false
-    }
 }
 
 impl Settings {
