@@ -119,7 +119,7 @@ impl Host {
                 let (call, took) =
                     (writer.call(key, None, Some(sequence)), if is_late { 10_000 } else { period.0 / CALLS / 2 });
                 writer.count(&call);
-                writer.add_time(&call, took, true);
+                writer.add_time(&call, took, 1);
                 writer.sample(&call, key, Some(took));
             }
             reader.update(report, writer.segment, look);

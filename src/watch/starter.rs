@@ -16,7 +16,7 @@ use rustix::process::{Resource, geteuid, getrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::folder::hash;
-use super::host::WriterConfig;
+use super::host::{WriterConfig, hidden_gpus};
 use super::state::Hello;
 use super::{library_file, raw};
 use crate::model::Software;
@@ -50,8 +50,10 @@ impl StarterConfig {
 }
 
 /// The abstract socket of this host's writer. Process ids mean something only within one namespace, so each has its own.
+/// So has each set of GPUs that a scheduler shows its ranks, because a writer can read no others.
 pub fn socket_name(folder: &Path) -> String {
-    format!("collscope-{:x}", hash((folder, System::host_name(), std::fs::read_link("/proc/self/ns/pid").ok())))
+    let namespace = std::fs::read_link("/proc/self/ns/pid").ok();
+    format!("collscope-{:x}", hash((folder, System::host_name(), namespace, hidden_gpus())))
 }
 
 pub fn become_program(config: &StarterConfig, has_keeper: bool) -> ! {
@@ -82,12 +84,14 @@ fn preload(command: &mut Command) -> io::Result<Option<String>> {
     command.env("LD_PRELOAD", list([given("LD_PRELOAD"), Some(library.clone().into())]));
     // AddressSanitizer would refuse to start behind a preloaded library.
     command.env("ASAN_OPTIONS", list([Some("verify_asan_link_order=0".into()), given("ASAN_OPTIONS")]));
-    let Some(other) = given(PLUGIN).filter(|other| *other != library) else {
+    let Some(other) = probe::nccl_setting(PLUGIN).filter(|other| *other != library) else {
         command.env(PLUGIN, library);
         return Ok(None);
     };
     let other = other.display();
-    Ok(Some(format!("{PLUGIN} is already set, to {other}, and NCCL takes one plugin. Unset it to see NCCL's calls.")))
+    Ok(Some(format!(
+        "{PLUGIN} is already set, to {other}, in the environment or in nccl.conf. Unset it to see NCCL's calls."
+    )))
 }
 
 fn hello(config: &StarterConfig, obstacle: Option<String>) -> Hello {

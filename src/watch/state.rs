@@ -108,6 +108,17 @@ pub struct Report {
     pub sample_count: u64,
     /// Where it has called `MPI_Abort`.
     pub abort_site: Option<(u16, u64)>,
+    /// The ranks to which it has sent most.
+    pub peers: Vec<Sent>,
+}
+
+/// A segment's `Peer`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Sent {
+    pub group: u16,
+    pub place: usize,
+    pub messages: u64,
+    pub bytes: u64,
 }
 
 /// A process's totals since it began, and what it is doing.
@@ -129,6 +140,10 @@ pub struct Status {
     /// The segment's `notes` and `connections`.
     pub notes: u64,
     pub connections: Vec<u64>,
+    /// The segment's too. The version is 0 in a process without NCCL.
+    pub nccl_version: u32,
+    pub gpu_address: String,
+    pub unreplayed: u64,
     pub has_finalized: bool,
     pub state: State,
     pub end: Option<End>,
@@ -163,6 +178,7 @@ pub struct GroupMembers {
     pub key: u64,
     pub size: usize,
     pub runs: Vec<[i64; 3]>,
+    pub place: usize,
 }
 
 /// A segment's `Row`. They only grow, so a later one replaces an earlier one.

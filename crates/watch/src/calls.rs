@@ -69,8 +69,7 @@ pub struct ElementType(pub &'static str, pub &'static [&'static str], pub &'stat
 /// A key's `dtype` counts these from 1. MPI's Fortran types can have other widths, so the width must match too.
 pub const TYPES: [ElementType; 12] = [
     ElementType("i8", &["CHAR", "SIGNED_CHAR", "INT8_T", "CHARACTER", "INTEGER1"], "ncclInt8", 1),
-    // NCCL has no name for its unsigned bytes.
-    ElementType("u8", &["BYTE", "UNSIGNED_CHAR", "UINT8_T", "PACKED"], "Unknown", 1),
+    ElementType("u8", &["BYTE", "UNSIGNED_CHAR", "UINT8_T", "PACKED"], "ncclUint8", 1),
     ElementType("i32", &["INT", "INT32_T", "INTEGER", "INTEGER4"], "ncclInt32", 4),
     ElementType("u32", &["UNSIGNED", "UINT32_T"], "ncclUint32", 4),
     ElementType("i64", &["LONG", "LONG_LONG", "LONG_LONG_INT", "INT64_T", "INTEGER", "INTEGER8"], "ncclInt64", 8),
@@ -123,6 +122,11 @@ impl Operation {
         matches!(self, Barrier | Allreduce | Allgather | Allgatherv | Alltoall | ReduceScatter | ReduceScatterBlock)
     }
 
+    /// Whether NCCL's count is that of one rank's block, and the total size has one for each rank.
+    pub fn has_a_block_for_each_rank(self) -> bool {
+        matches!(self, Self::Allgather | Self::ReduceScatterBlock | Self::Alltoall | Self::Gather | Self::Scatter)
+    }
+
     /// The function that a program calls, such as `MPI_Iallreduce`.
     pub fn function(self, form: Form) -> String {
         let name = OPERATIONS[self as usize].1;
@@ -134,6 +138,7 @@ impl Operation {
             (Form::Nccl, Self::Allreduce) => "ncclAllReduce".into(),
             (Form::Nccl, Self::Allgather) => "ncclAllGather".into(),
             (Form::Nccl, Self::ReduceScatterBlock) => "ncclReduceScatter".into(),
+            (Form::Nccl, Self::Alltoall) => "ncclAlltoAll".into(),
             (Form::Nccl, _) => format!("nccl{name}"),
         }
     }

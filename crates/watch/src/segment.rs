@@ -33,12 +33,28 @@ pub mod note {
     /// `MPI_Init` was seen, so `MPI_Finalize` is due.
     pub const OWES_FINALIZE: u64 = 16;
     pub const IS_ABORTING: u64 = 32;
+    /// Those above are of MPI, and those below of NCCL.
+    pub const OF_MPI: u64 = 0xff;
+    pub const USES_RCCL: u64 = 1 << 8;
+    /// Before 2.23, and before 2.27.
+    pub const NCCL_HAS_NO_PROFILER: u64 = 1 << 9;
+    pub const NCCL_GIVES_NO_TIMES: u64 = 1 << 10;
+    /// So many calls have gone without a time that they cannot all be waiting for their turn.
+    pub const NCCL_MISSES_TIMES: u64 = 1 << 11;
+    /// 2.27 has registered a symmetric window, or could have without the library's knowing.
+    pub const NCCL_HIDES_WINDOWS: u64 = 1 << 12;
+    pub const NCCL_MAY_HIDE_WINDOWS: u64 = 1 << 13;
+    /// It has a communicator of one rank, whose collectives NCCL does not report.
+    pub const NCCL_ONE_RANK: u64 = 1 << 14;
+    /// A call had an unknown function, or a communicator beyond those that there is room for.
+    pub const NCCL_LOST_CALLS: u64 = 1 << 15;
 }
 
 pub const ROWS: usize = 8192;
 pub const CELLS: usize = 1024;
 pub const LEVELS: usize = 24;
 pub const RING: usize = 128;
+pub const PEERS: usize = 8192;
 
 /// Times are nanoseconds of `CLOCK_MONOTONIC`.
 #[repr(C)]
@@ -63,6 +79,13 @@ pub struct Segment {
     pub dropped: AtomicU64,
     /// The MPI's own description. Empty in a process without MPI.
     pub library: Text,
+    /// As `ncclGetVersion` gives it, and the PCI address of the GPU that NCCL uses.
+    pub nccl_version: AtomicU64,
+    pub gpu: Text,
+    /// The calls that were captured into a graph, and that NCCL has never reported as launched.
+    pub unreplayed: AtomicU64,
+    /// What it has sent to each peer, in the order of the first messages.
+    pub peers: [Peer; PEERS],
     pub rows: [Row; ROWS],
     /// An index into `modules` in the top 16 bits, and the return address within that file.
     pub sites: [AtomicU64; 4096],
@@ -94,15 +117,26 @@ pub struct Row {
     pub in_flight: AtomicU64,
 }
 
+/// The messages to one rank.
+#[repr(C)]
+pub struct Peer {
+    /// A group's number in the upper half, and the rank's place in it in the lower. It is set last.
+    pub key: AtomicU64,
+    pub messages: AtomicU64,
+    pub bytes: AtomicU64,
+}
+
 /// The ranks of one or more communicators.
 #[repr(C)]
 pub struct Group {
     /// The same on every member. It is set last.
     pub key: AtomicU64,
+    /// 0 where NCCL does not say.
     pub size: AtomicU64,
-    /// A range of `runs`. It is empty for NCCL, which does not tell the members.
+    /// A range of `runs`. It is empty for NCCL, which tells only the process's own place.
     pub first_run: AtomicU64,
     pub runs: AtomicU64,
+    pub place: AtomicU64,
 }
 
 /// The latest calls of one level.
@@ -116,6 +150,7 @@ pub struct Ring {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Call {
     pub row: u16,
+    /// Or the peer of a send or receive.
     pub root: Option<u32>,
     pub bytes: u64,
     /// The same on every member, or 0 where calls cannot be matched across ranks.

@@ -21,12 +21,15 @@ pub struct Writer {
     /// The cells of `current` that no thread has.
     free_cells: Mutex<Vec<&'static CallCell>>,
     groups: Mutex<Groups>,
+    /// Indices into the segment's, by key.
+    peers: Mutex<HashMap<u64, usize>>,
     is_threaded: AtomicBool,
 }
 
 #[derive(Default)]
 struct Groups {
-    numbers: HashMap<u64, u16>,
+    /// By key and place. One process may be several of an NCCL communicator's ranks.
+    numbers: HashMap<(u64, usize), u16>,
     runs: usize,
 }
 
@@ -75,6 +78,7 @@ impl Writer {
             rows: AtomicUsize::new(0),
             free_cells: Mutex::new(segment.current.iter().rev().collect()),
             groups: Mutex::default(),
+            peers: Mutex::default(),
             is_threaded: AtomicBool::new(false),
         }
     }
@@ -116,10 +120,19 @@ impl Writer {
         self.segment.notes.fetch_or(bit, Release);
     }
 
-    /// The number of the group with this key, or 0 if there is no room. `members` is empty where they are not known.
+    /// The number of the group with this key, or 0 if there is no room.
     pub fn group(&self, key: u64, size: usize, members: &[i32]) -> u16 {
+        self.add_group(key, size, members, 0)
+    }
+
+    /// The same where the process knows only its own place.
+    pub fn group_without_members(&self, key: u64, size: usize, place: usize) -> u16 {
+        self.add_group(key, size, &[], place)
+    }
+
+    fn add_group(&self, key: u64, size: usize, members: &[i32], place: usize) -> u16 {
         let mut groups = lock(&self.groups);
-        if let Some(&number) = groups.numbers.get(&key) {
+        if let Some(&number) = groups.numbers.get(&(key, place)) {
             return number;
         }
         let (runs, first_run) = (even_runs(members), groups.runs);
@@ -131,10 +144,11 @@ impl Writer {
         group.size.store(size as u64, Relaxed);
         group.first_run.store(first_run as u64, Relaxed);
         group.runs.store(runs.len() as u64, Relaxed);
+        group.place.store(place as u64, Relaxed);
         group.key.store(key | 1, Release);
         groups.runs += runs.len();
         let number = groups.numbers.len() as u16 + 1;
-        groups.numbers.insert(key, number);
+        groups.numbers.insert((key, place), number);
         number
     }
 
@@ -177,12 +191,27 @@ impl Writer {
         self.add(&row.bytes, call.bytes);
     }
 
-    /// `has_finished` is true once for each call.
+    /// `place` is the peer's in the group.
+    pub fn count_message(&self, group: u16, place: u32, bytes: u64) {
+        let (key, mut peers) = (u64::from(group) << 32 | u64::from(place), lock(&self.peers));
+        let index = peers.get(&key).copied().unwrap_or(peers.len());
+        let Some(peer) = self.segment.peers.get(index).filter(|_| group != 0) else {
+            return self.note_dropped_detail();
+        };
+        self.add(&peer.messages, 1);
+        self.add(&peer.bytes, bytes);
+        if index == peers.len() {
+            peers.insert(key, index);
+            peer.key.store(key, Release);
+        }
+    }
+
+    /// Each call is among the `finished` once.
     #[inline]
-    pub fn add_time(&self, call: &Call, time: u64, has_finished: bool) {
+    pub fn add_time(&self, call: &Call, time: u64, finished: u64) {
         let row = &self.segment.rows[usize::from(call.row)];
         self.add(&row.time, time);
-        self.add(&row.timed, has_finished.into());
+        self.add(&row.timed, finished);
     }
 
     /// Every rank puts a call on the same level, so each can send its highest ones, and they match without a word
@@ -266,7 +295,7 @@ mod tests {
         let key = RowKey { site, size: Size::Exact(bytes), ..RowKey::bare(Operation::Allreduce, Form::Blocking) };
         let call = writer.call(key, None, None);
         writer.count(&call);
-        writer.add_time(&call, 7, true);
+        writer.add_time(&call, 7, 1);
     }
 
     fn used_rows(segment: &Segment) -> Vec<(RowKey, [u64; 3])> {

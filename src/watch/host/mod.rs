@@ -25,6 +25,7 @@ use super::state::{self, End, Hello, HostState, Report, Starter, State, TIME_FOR
 use crate::probe::System;
 use crate::units::Nanos;
 use description::Description;
+pub use description::hidden_gpus;
 use lifeline::Usage;
 use listener::{Event, Inbox};
 use reader::{Look, Reader};
@@ -129,10 +130,11 @@ impl Writer {
             .unwrap_or(1)
     }
 
-    /// As the launcher says or, failing that, as if all had this host's number of ranks.
+    /// How many writers the job has: one for each host that the launcher names or, failing that, as if all had this one's ranks.
     fn hosts(&self) -> usize {
         let said = ["SLURM_STEP_NUM_NODES", "OMPI_MCA_orte_num_nodes", "OMPI_MCA_num_nodes"];
         let said = said.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
+        let said = said.filter(|_| !self.description.has_hidden_gpus);
         said.unwrap_or_else(|| self.ranks().div_ceil(self.state.starters.len().max(self.living.len()).max(1))).max(1)
     }
 

@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use collscope_watch::calls::{Class, RowKey};
-use collscope_watch::segment::{Call, CallCell, LEVELS, Progress, RING, Row, Segment};
+use collscope_watch::segment::{Call, CallCell, LEVELS, Peer, Progress, RING, Row, Segment};
 
 use crate::units::Nanos;
-use crate::watch::state::{GroupMembers, Module, Report, SeenCall, State, Status, Totals};
+use crate::watch::state::{GroupMembers, Module, Report, SeenCall, Sent, State, Status, Totals};
 
 /// All ranks together take about this many samples in a second. Each takes 25 bytes.
 const SAMPLES_A_SECOND: f64 = 18_000.0;
@@ -20,6 +20,9 @@ const PERIODS_KEPT: usize = 3;
 const POLLING_GAP: u64 = 100_000_000;
 /// A process's last report has this many of its last collectives, in case one of them is why it ended.
 const LAST_CALLS: usize = 16;
+
+/// Of ranks, over the whole job. Up to 256 ranks, that is all pairs.
+const MOST_PAIRS: usize = 1 << 16;
 
 /// What has been read of one segment.
 #[derive(Default)]
@@ -77,6 +80,9 @@ impl Reader {
             dropped: load(&segment.dropped),
             notes: load(&segment.notes),
             connections: segment.connections.iter().map(load).take_while(|&connection| connection != 0).collect(),
+            nccl_version: load(&segment.nccl_version) as u32,
+            gpu_address: String::from_utf8_lossy(&segment.gpu.read()).to_lowercase(),
+            unreplayed: load(&segment.unreplayed),
             has_finalized: finished != 0,
             state,
             end: before.end,
@@ -88,6 +94,7 @@ impl Reader {
         report.positions = segment.positions.iter().filter_map(CallCell::read).map(|(call, _)| call.into()).collect();
         self.add_samples(report, segment, room, status.is_final());
         self.read_rows(report, &mut status, segment, now);
+        read_peers(report, segment, ranks);
         read_sites(report, segment);
         read_groups(report, segment);
         let library = segment.library.read();
@@ -160,6 +167,19 @@ impl Reader {
     }
 }
 
+fn read_peers(report: &mut Report, segment: &Segment, ranks: usize) {
+    let peers = segment.peers.iter().map(|peer| (peer.key.load(Acquire), peer)).take_while(|&(key, _)| key != 0);
+    let sent = |(key, peer): (u64, &Peer)| Sent {
+        group: (key >> 32) as u16,
+        place: key as u32 as usize,
+        messages: load(&peer.messages),
+        bytes: load(&peer.bytes),
+    };
+    report.peers = peers.map(sent).collect();
+    report.peers.sort_by_key(|sent| std::cmp::Reverse(sent.bytes));
+    report.peers.truncate((MOST_PAIRS / ranks.max(1)).max(8));
+}
+
 fn read_sites(report: &mut Report, segment: &Segment) {
     let words = segment.sites[report.sites.len()..].iter().map(|word| word.load(Acquire)).take_while(|&word| word != 0);
     report.sites.extend(words.map(|word| ((word >> 48) as u16, word & ((1 << 48) - 1))));
@@ -181,6 +201,7 @@ fn read_groups(report: &mut Report, segment: &Segment) {
         report.groups.push(GroupMembers {
             key: load(&group.key),
             size: load(&group.size) as usize,
+            place: load(&group.place) as usize,
             runs: runs.map(|run| run.each_ref().map(|word| load(word) as i64)).collect(),
         });
     }

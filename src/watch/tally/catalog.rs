@@ -21,6 +21,10 @@ pub struct Group {
     pub size: usize,
     /// For NCCL, only those that have been heard.
     pub members: BTreeSet<Rank>,
+    /// For NCCL: those members, by their ranks in the communicator.
+    pub places: HashMap<usize, Rank>,
+    /// NCCL before 2.27 gives no size. It then comes from the highest place that has been heard.
+    is_size_inferred: bool,
 }
 
 /// The times of the last rank to arrive in a kind's matched calls, which had nobody to wait for.
@@ -70,20 +74,35 @@ impl Catalog {
                 (0..count).map(move |place| first.wrapping_add(step.wrapping_mul(place)) as Rank)
             };
             let size = group.size.min(MOST_RANKS);
-            self.groups.push(Group { size, members: group.runs.iter().flat_map(run).take(size).collect() });
+            let members = group.runs.iter().flat_map(run).take(size).collect();
+            self.groups.push(Group { size, members, places: HashMap::new(), is_size_inferred: size == 0 });
             self.groups.len() - 1
         });
         if group.runs.is_empty() {
-            self.groups[index].members.insert(rank);
+            let known = &mut self.groups[index];
+            known.members.insert(rank);
+            known.places.insert(group.place, rank);
+            known.size = known.size.max(group.place.saturating_add(1).min(MOST_RANKS));
         }
         index
+    }
+
+    /// What a kind's sizes must be multiplied by. A process that knows no size of its communicator counts only one rank's block.
+    pub fn missing_factor(&self, kind: &CallKind) -> u64 {
+        let group = kind.group.map(|group| &self.groups[group]);
+        let is_short = |group: &&Group| group.is_size_inferred && kind.key.operation.has_a_block_for_each_rank();
+        group.filter(is_short).map_or(1, |group| group.size as u64)
     }
 
     /// Each rank bins its own sizes, but in an uneven call each has different ones. So they are binned here again.
     pub fn add_kind(&mut self, mut kind: CallKind) -> usize {
         (kind.key.group, kind.key.site) = (0, 0);
         if let Size::Exact(bytes) = kind.key.size {
-            let group = kind.group.map(|group| self.groups[group].size);
+            let group = kind
+                .group
+                .map(|group| &self.groups[group])
+                .filter(|group| !group.is_size_inferred)
+                .map(|group| group.size);
             let sizes = self
                 .exact_sizes
                 .entry(CallKind { key: RowKey { size: Size::Counter, ..kind.key }, group, ..kind })

@@ -54,10 +54,11 @@ pub fn unseen(scene: &Scene, starters: &[Starter], has_ended: bool) -> Vec<Findi
         add(&|process| process.status.has_note(bit), what, advice);
     }
     add(
-        &|process| process.status.ranks == 0 && process.library.is_some() && process.status.notes == 0,
+        &|process| process.status.ranks == 0 && process.library.is_some() && !process.status.has_note(note::OF_MPI),
         "used MPI_Session_init. The calls are counted, but not matched between ranks, so it is not seen who waits for whom",
         "A program that calls MPI_Init is seen whole.",
     );
+    found.extend(super::nccl_gaps::unseen(scene));
     if scene.ranks.len() > 1 && scene.heard().all(|process| process.status.ranks == 1 && process.library.is_some()) {
         let message = format!("Each of the {} processes is a job of one rank.", scene.ranks.len());
         let advice = "The launcher belongs to another MPI than the program. Name the program's own with --launcher.";
@@ -73,8 +74,11 @@ pub fn unseen(scene: &Scene, starters: &[Starter], has_ended: bool) -> Vec<Findi
     if has_ended && starters.is_empty() {
         let advice = "Read what the launcher printed. Every host must have collscope at the same path, and see the profile's folder.";
         found.push(gap("No rank was heard.".into(), advice));
-    } else if has_ended && found.is_empty() && scene.processes.iter().all(|process| process.status.calls == 0) {
-        let advice = "A program is seen if it calls MPI in a shared library, or uses NCCL 2.27 or later. A script, container or \
+    } else if has_ended
+        && found.iter().all(|finding| finding.severity == Severity::Info)
+        && scene.processes.iter().all(|process| process.status.calls == 0)
+    {
+        let advice = "A program is seen if it calls MPI in a shared library, or uses NCCL 2.23 or later. A script, container or \
                       setuid program on the way must keep LD_PRELOAD and COLLSCOPE_WATCH, and the host's network.";
         found.push(gap("No MPI or NCCL call was seen.".into(), advice));
     }

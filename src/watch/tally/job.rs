@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use collscope_watch::segment::note;
+
 use super::process::Process;
-use crate::model::{Gpu, GpuReading, Host, Job, MpiTransport, RankInfo, Telemetry, Usage};
+use crate::model::{Gpu, GpuReading, Host, Job, MpiTransport, RankInfo, Telemetry, Usage, nccl_version};
 use crate::text::printable;
 use crate::units::Nanos;
 use crate::watch::state::{Hello, Starter};
@@ -56,6 +58,10 @@ pub fn assemble(starters: &[Starter], processes: &[Process]) -> Job {
     }
     let mut software = hellos().find_map(|hello| hello.software.clone()).unwrap_or_default();
     software.mpi = processes.iter().find_map(|process| process.library.as_deref()).map(printable);
+    if let Some(status) = processes.iter().map(|process| &process.status).find(|status| status.nccl_version > 0) {
+        let library = if status.has_note(note::USES_RCCL) { &mut software.rccl } else { &mut software.nccl };
+        *library = Some(nccl_version(status.nccl_version));
+    }
     let scheduler_job_id = hellos().find_map(|hello| hello.scheduler_job_id.clone());
     let (mut job, mut indices) = (Job { software: vec![software], scheduler_job_id, ..Job::default() }, HashMap::new());
     let described: HashMap<&str, &Host> =
@@ -78,6 +84,10 @@ pub fn assemble(starters: &[Starter], processes: &[Process]) -> Job {
     }
     for ((host, _), gpu) in gpus {
         job.gpus.push(Gpu { host, index: job.gpus_of(host).len(), ..gpu.clone() });
+    }
+    for process in processes {
+        let mut gpus = job.gpus_of(job.ranks[process.rank].host);
+        job.ranks[process.rank].gpu = gpus.find(|&gpu| job.gpus[gpu].pci.address == process.status.gpu_address);
     }
     job
 }

@@ -10,7 +10,7 @@ use super::catalog::{CallKind, Catalog};
 use super::history::History;
 use crate::model::MOST_RANKS;
 use crate::units::{Nanos, Rank};
-use crate::watch::state::{Report, SeenCall, Status, Totals};
+use crate::watch::state::{Report, SeenCall, Sent, Status, Totals};
 
 /// A call, with its row as an index into the catalog's kinds.
 #[derive(Clone, Copy)]
@@ -41,6 +41,8 @@ pub struct Process {
     pub rows: Vec<(usize, Totals)>,
     /// By communicator: the number of the latest collective that it has entered.
     pub positions: HashMap<u64, u64>,
+    /// With the catalog's number of each one's group.
+    pub peers: Vec<(usize, Sent)>,
     /// The catalog's numbers for its own.
     sites: Vec<Option<usize>>,
     groups: Vec<usize>,
@@ -79,6 +81,8 @@ impl Process {
             self.rows.push((catalog.add_kind(kind), Totals::default()));
         }
         self.rows.iter_mut().zip(report.rows).for_each(|((_, known), (_, totals))| *known = totals);
+        let in_group = |&sent: &Sent| Some((*self.groups.get(usize::from(sent.group).checked_sub(1)?)?, sent));
+        self.peers = report.peers.iter().filter_map(in_group).collect();
         (self.latest, self.heard) = (report.status.latest.and_then(|call| self.known(call)), now);
         if report.status.age != self.status.age {
             self.history.add(&report.status, now);

@@ -7,7 +7,7 @@ use collscope_watch::calls::{Class, Form, Operation, REDUCTIONS, RowKey, Size, T
 use super::catalog::{CallKind, Transfers};
 use super::process::Process;
 use super::scene::Scene;
-use crate::model::{Backend, CallRow, Case, Groups};
+use crate::model::{Backend, CallRow, Case, Groups, Vendor};
 use crate::units::{Bytes, Nanos};
 
 /// Any further ones are summed by function.
@@ -101,7 +101,13 @@ fn label<'a>(scene: &'a Scene, kind: &CallKind) -> Label<'a> {
             if rule == Groups::Listed { scene.members(group) } else { rule.to_string() },
         )
     });
-    Label { key: kind.key, communicator, site: scene.catalog.site_name(kind.site) }
+    let factor = scene.catalog.missing_factor(kind);
+    let size = match kind.key.size {
+        Size::Exact(bytes) => Size::Exact(bytes.saturating_mul(factor)),
+        Size::UpTo(bytes) => Size::UpTo(bytes.saturating_mul(factor)),
+        other => other,
+    };
+    Label { key: RowKey { size, ..kind.key }, communicator, site: scene.catalog.site_name(kind.site) }
 }
 
 fn summed<'a>(scene: &'a Scene, simplify: impl Fn(Label<'a>) -> Label<'a>) -> Vec<CallRow> {
@@ -123,10 +129,11 @@ fn summed<'a>(scene: &'a Scene, simplify: impl Fn(Label<'a>) -> Label<'a>) -> Ve
     processes.sort_by_key(|process| process.rank);
     for Process { rank, rows: own, .. } in processes {
         for &(kind, totals) in own.iter().filter(|(_, totals)| totals.calls > 0) {
+            let bytes = totals.bytes.saturating_mul(scene.catalog.missing_factor(&kinds[kind].0));
             for sums in [&mut of_kinds[kind], &mut rows[row_of[kind]].1] {
                 sums.callers += usize::from(sums.last_caller.replace(*rank) != Some(*rank));
                 sums.calls += totals.calls;
-                sums.bytes = sums.bytes.saturating_add(totals.bytes);
+                sums.bytes = sums.bytes.saturating_add(bytes);
                 sums.timed += totals.timed;
                 sums.time += totals.time;
                 sums.in_flight += totals.in_flight;
@@ -141,8 +148,8 @@ fn summed<'a>(scene: &'a Scene, simplify: impl Fn(Label<'a>) -> Label<'a>) -> Ve
         row.has_mixed_types |= transfers.has_mixed_types;
         row.waiting = row.waiting.into_iter().chain(waiting(kind, *transfers, sums)).reduce(|sum, more| sum + more);
     }
-    let heard = scene.heard().count().max(1) as f64;
-    rows.into_iter().filter(|(_, sums)| sums.calls > 0).map(|(label, sums)| row(&label, &sums, heard)).collect()
+    let (heard, vendor) = (scene.heard().count().max(1) as f64, scene.vendor());
+    rows.into_iter().filter(|(_, sums)| sums.calls > 0).map(|(label, sums)| row(&label, &sums, heard, vendor)).collect()
 }
 
 /// Only its root knows the size of an `MPI_Gatherv` or `MPI_Scatterv`. Where a call site has one size, that is everyone's.
@@ -174,7 +181,7 @@ fn waiting(kind: &CallKind, transfers: Transfers, sums: &Sums) -> Option<f64> {
     Some((sums.time as f64 - transfer * sums.timed as f64).max(0.0))
 }
 
-fn row(Label { key, communicator, site }: &Label, sums: &Sums, heard: f64) -> CallRow {
+fn row(Label { key, communicator, site }: &Label, sums: &Sums, heard: f64, vendor: Vendor) -> CallRow {
     let is_collective = key.operation.class() == Class::Collective;
     let is_nonblocking = matches!(key.form, Form::Nonblocking | Form::Persistent);
     let per_call = |time: f64| (sums.timed > 0).then(|| Nanos((time / sums.timed as f64).round() as u64));
@@ -187,7 +194,7 @@ fn row(Label { key, communicator, site }: &Label, sums: &Sums, heard: f64) -> Ca
         function: key.operation.function(key.form),
         workload: workload(key.operation).map(String::from),
         backend: match key.form {
-            Form::Nccl => Backend::Nccl,
+            Form::Nccl => vendor.backend(),
             Form::Blocking => Backend::Mpi,
             Form::Nonblocking | Form::Persistent => Backend::MpiNonblocking,
         },

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use collscope_watch::calls::{Operation, Size};
+use collscope_watch::segment::note;
 
 use super::catalog::Catalog;
 use super::process::{KnownCall, Process};
-use crate::model::{Groups, Job};
+use crate::model::{Groups, Job, Vendor};
 use crate::text::{counted, joined, numbered};
 use crate::units::{Bytes, Nanos, Rank};
 use crate::watch::state::State;
@@ -37,6 +38,15 @@ impl<'a> Scene<'a> {
         self.ranks.iter().flatten().copied()
     }
 
+    /// Whose library the NCCL calls are of.
+    pub fn vendor(&self) -> Vendor {
+        if self.processes.iter().any(|process| process.status.has_note(note::USES_RCCL)) {
+            Vendor::Amd
+        } else {
+            Vendor::Nvidia
+        }
+    }
+
     /// Whether its reports have stopped, though it has not ended.
     pub fn is_silent(&self, process: &Process) -> bool {
         process.status.state != State::Ended && self.now > process.deadline
@@ -60,12 +70,18 @@ impl<'a> Scene<'a> {
     pub fn call(&self, KnownCall { kind, seen }: KnownCall) -> String {
         let (kind, _) = self.catalog.kinds[kind];
         // Sizes that differ by one element must not read alike.
-        let size =
-            if seen.bytes.is_multiple_of(1024) { Bytes(seen.bytes).to_string() } else { format!("{} B", seen.bytes) };
+        let bytes = seen.bytes.saturating_mul(self.catalog.missing_factor(&kind));
+        let size = if bytes.is_multiple_of(1024) { Bytes(bytes).to_string() } else { format!("{bytes} B") };
+        let peer = |place: u32| self.catalog.groups[kind.group?].places.get(&(place as usize));
+        let other = |place: u32| match kind.key.operation {
+            Operation::Send => Some(format!("to rank {}", peer(place)?)),
+            Operation::Recv => Some(format!("from rank {}", peer(place)?)),
+            _ => Some(format!("with root {place}")),
+        };
         let words = [
             Some(kind.key.operation.function(kind.key.form)),
             (kind.key.size != Size::Unknown).then(|| format!("of {size}")),
-            seen.root.map(|root| format!("with root {root}")),
+            seen.root.and_then(other),
             self.catalog.site_name(kind.site).map(|site| format!("at {site}")),
         ];
         joined(words.into_iter().flatten(), " ")

@@ -61,9 +61,9 @@ pub use split::Split;
 pub use standing::{Standing, Suspect};
 pub use task::Task;
 pub use telemetry::{
-    GpuReading, NicTraffic, Retransmissions, THROTTLED_BY_HEAT, THROTTLED_BY_POWER, Telemetry, TelemetrySample, Usage,
-    throttle_names,
+    GpuReading, GpuSummary, NicTraffic, Retransmissions, THROTTLED_BY_HEAT, THROTTLED_BY_POWER, Telemetry,
+    TelemetrySample, Usage, throttle_names,
 };
 pub use transport::{Transport, nccl_version};
 pub use vendor::Vendor;
-pub use watched::{CallRow, Watched, WatchedRank};
+pub use watched::{CallRow, Traffic, Watched, WatchedRank};

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Backend, Case, CaseKey, Completion, Groups, Statistic, Timing};
 use crate::collective::{DataType, Op};
-use crate::units::{Bytes, Nanos};
+use crate::units::{Bytes, Nanos, Rank};
 
 const BLOCKING_REMARK: &str = "a job's time is the mean of its calls, with any wait for other ranks in it";
 const NONBLOCKING_REMARK: &str = "a non-blocking call's time runs from its start until the program noticed its end";
@@ -17,6 +17,9 @@ pub struct Watched {
     pub calls: Vec<CallRow>,
     /// Indexed by rank; null for one that was not heard.
     pub ranks: Vec<Option<WatchedRank>>,
+    /// Of `ncclSend`, most bytes first. Beyond 256 ranks, only each rank's busiest pairs.
+    #[serde(default)]
+    pub traffic: Vec<Traffic>,
     /// The length of one entry of a rank's history.
     pub step_ns: Nanos,
     /// The calls that lost their size, site, communicator or time, because a rank had no room for more.
@@ -61,6 +64,15 @@ pub struct CallRow {
     pub transfer_ns: Option<Nanos>,
 }
 
+/// What one rank has sent to another. Both are ranks of the job.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Traffic {
+    pub from_rank: Rank,
+    pub to_rank: Rank,
+    pub messages: u64,
+    pub bytes: Bytes,
+}
+
 /// One rank of a watched job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WatchedRank {
@@ -74,6 +86,9 @@ pub struct WatchedRank {
     /// How many of its collectives were matched with the other members', and in how many it clearly arrived last.
     pub matched_calls: u64,
     pub last_arrivals: u64,
+    /// How much longer the other members of its communicators spent in NCCL's collectives, less what it waited itself.
+    #[serde(default)]
+    pub waited_for_ns: Option<Nanos>,
     /// What it is doing, or did last.
     pub doing: String,
     /// Its history begins this many steps into the run.
@@ -90,6 +105,18 @@ impl Watched {
     /// From the ranks' start to the last one's end. `MPI_Init` holds each rank until all are there.
     pub fn run_time(&self) -> Option<Nanos> {
         self.heard().map(|(_, rank)| rank.span_ns).max()
+    }
+
+    /// Whether more of its time is in NCCL's calls than in MPI's.
+    pub fn is_mostly_nccl(&self) -> bool {
+        let time = |is_nccl| {
+            self.calls
+                .iter()
+                .filter(|row| row.backend.is_nccl() == is_nccl)
+                .map(|row| row.total_ns.0 as f64)
+                .sum::<f64>()
+        };
+        time(true) > time(false)
     }
 
     fn tunable_calls(&self) -> impl Iterator<Item = &CallRow> {

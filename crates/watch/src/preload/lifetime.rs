@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use super::environment::{self, destination};
 use super::loader::variable;
 use super::socket::Socket;
-use super::{mpi, process, weak_references};
+use super::{mpi, process, references};
 use crate::segment::{KEEPER_SUFFIX, request};
 
 /// Slurm kills the host's writer as soon as the last task has gone, so that task waits this long for the last write.
@@ -35,7 +35,7 @@ extern "C" fn start() {
         unsafe {
             environment::keep_out_of_submitted_jobs();
             if !mpi::is_loaded() {
-                weak_references::clear();
+                references::clear_weak_ones_to_mpi();
             }
             on_exit(end, std::ptr::null_mut());
         }

@@ -13,7 +13,7 @@ mod loader;
 mod mpi;
 mod nccl;
 mod process;
+mod references;
 mod sites;
 mod socket;
 mod unwinder;
-mod weak_references;

@@ -169,7 +169,7 @@ impl Intercepted<'_> {
     fn timed(&self, call: &Call) -> (c_int, u64) {
         guarded(|| self.watch.writer.count(call));
         let (code, began, ended) = self.shown_as(call);
-        guarded(|| self.watch.writer.add_time(call, ended - began, true));
+        guarded(|| self.watch.writer.add_time(call, ended - began, 1));
         (code, ended - began)
     }
 
@@ -219,7 +219,7 @@ impl Intercepted<'_> {
         }
         let (code, began, ended) = self.shown_as(&call);
         guarded(|| {
-            writer.add_time(&call, ended - began, false);
+            writer.add_time(&call, ended - began, 0);
             if code == 0 {
                 std::mem::forget(refusal);
                 writer.sample(&call, key, None);
@@ -270,7 +270,7 @@ impl Intercepted<'_> {
 
     fn share_time(&self, calls: &[Call], time: u64) {
         for call in calls {
-            self.watch.writer.add_time(call, time / calls.len() as u64, false);
+            self.watch.writer.add_time(call, time / calls.len() as u64, 0);
         }
     }
 
@@ -299,7 +299,7 @@ impl Intercepted<'_> {
         } else {
             let call = self.uncounted_call();
             writer.count(&call);
-            writer.add_time(&call, time, true);
+            writer.add_time(&call, time, 1);
         }
     }
 
@@ -325,6 +325,7 @@ impl Intercepted<'_> {
         let call = guarded(|| {
             segment.finished.store(now(), Relaxed);
             connections::record(segment);
+            crate::preload::nccl::note_if_too_old();
             self.uncounted_call()
         })?;
         // It runs the callbacks of `MPI_COMM_SELF`, whose calls are the program's own.

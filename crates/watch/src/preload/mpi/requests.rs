@@ -164,7 +164,7 @@ impl Requests {
             }
             self.running.fetch_sub(1, Relaxed);
             self.writer.add(&self.writer.segment.rows[usize::from(call.row)].in_flight, now.saturating_sub(started));
-            self.writer.add_time(&call, 0, true);
+            self.writer.add_time(&call, 0, 1);
             Some(call)
         };
         places.into_iter().filter_map(retire).collect()

@@ -119,6 +119,7 @@ impl Watch {
         };
         let writer = process::writer(describe)?;
         describe(writer.segment);
+        crate::preload::nccl::note_if_too_old();
         if has_world {
             writer.note(if has_seen_init { note::OWES_FINALIZE } else { note::BYPASSED });
         }
