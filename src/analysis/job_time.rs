@@ -58,6 +58,10 @@ impl JobTime {
 
     /// The time for which one call kept its rank, so far.
     pub fn of_one_call(&self, row: &CallRow) -> Option<Nanos> {
+        // NCCL may have timed only some of them.
+        if row.backend.is_nccl() && row.time_ns.is_some() {
+            return row.time_ns;
+        }
         let time = row.total_ns.0 as f64 * self.heard as f64 / row.calls.max(1) as f64;
         (time > 0.0).then(|| Nanos(time.round() as u64))
     }

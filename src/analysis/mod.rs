@@ -5,6 +5,7 @@ mod compare;
 #[cfg(test)]
 mod examples;
 mod findings;
+mod gpu_use;
 mod host_pairs;
 mod host_rates;
 mod hosts;
@@ -30,6 +31,7 @@ pub use compare::{
     Verdict, differences, is_clear, rankings, scaling, scaling_curves,
 };
 pub use findings::Outcome;
+pub use gpu_use::GpuUse;
 pub use host_pairs::HostPairs;
 pub use hosts::HostGroup;
 pub use job_time::{JobTime, benchmark_time, shares_over_time};

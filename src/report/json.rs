@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::row::rows;
 use crate::analysis::{
-    Analysis, Change, Comparison, ComparisonSet, EndChange, Gate, HostVerdict, JobComparison, Ranking, Scale,
+    Analysis, Change, Comparison, ComparisonSet, EndChange, Gate, GpuUse, HostVerdict, JobComparison, Ranking, Scale,
     SizeResult, Sweep, Trend, rankings, scaling, trends,
 };
 use crate::model::{Dimension, Finding, Role, Skipped, Watched};
@@ -28,6 +28,7 @@ struct Report<'a> {
 struct WatchedJob<'a> {
     run_time_ns: Option<Nanos>,
     only_predefined: Option<bool>,
+    gpus: Vec<GpuUse>,
     #[serde(flatten)]
     watched: &'a Watched,
 }
@@ -47,6 +48,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             watch: analysis.subject().watched.as_deref().map(|watched| WatchedJob {
                 run_time_ns: watched.run_time(),
                 only_predefined: watched.only_predefined(),
+                gpus: watched.heard().filter_map(|(rank, _)| GpuUse::of(&analysis.sources[0], rank)).collect(),
                 watched,
             }),
         },

@@ -1,7 +1,7 @@
 //! The parts of a report on a watched job.
 
 use super::document::{Block, Table, cell, section};
-use crate::analysis::{Analysis, JobTime, Source, benchmark_time};
+use crate::analysis::{Analysis, GpuUse, JobTime, Source, benchmark_time};
 use crate::model::{CallRow, Job, Watched};
 use crate::text::{counted, percent};
 use crate::units::Nanos;
@@ -23,7 +23,8 @@ pub fn blocks(analysis: &Analysis, most: usize) -> Vec<Block> {
                 [Block::Paragraph(time.sentence())].into_iter().chain(waiting(&time, job)),
             ),
             section(&format!("Calls by total time{of}"), calls(analysis, watched, &time, most)),
-            section(&format!("Ranks, the busiest first{of}"), ranks(watched, job, most)),
+            section(&format!("Ranks, the busiest first{of}"), ranks(source, watched, most)),
+            section(&format!("Messages, the largest total first{of}"), traffic(watched, job, most)),
         ]
     };
     jobs.iter().filter(|(_, watched)| watched.heard().next().is_some()).flat_map(describe).flatten().collect()
@@ -72,19 +73,35 @@ fn calls(analysis: &Analysis, watched: &Watched, time: &JobTime, most: usize) ->
     table.into_iter().chain(rest(watched.calls.len(), most, "row"))
 }
 
-fn ranks(watched: &Watched, job: &Job, most: usize) -> impl Iterator<Item = Block> {
-    let ranks = watched.busiest_first();
+fn ranks(source: &Source, watched: &Watched, most: usize) -> impl Iterator<Item = Block> {
+    let (ranks, job) = (watched.busiest_first(), &source.launch().job);
+    let mut header = vec!["rank", "collectives", "point-to-point", "elsewhere", "arrives last", "calls"];
+    header.extend(GpuUse::HEADER.iter().filter(|_| job.ranks.iter().any(|rank| rank.gpu.is_some())));
     let rows = ranks.iter().take(most).map(|&(number, rank)| {
         let [collectives, point_to_point] = rank.shares().map(percent);
-        vec![
+        let of_calls = [
             job.locate(&[number]),
             collectives,
             point_to_point,
             percent(rank.elsewhere()),
             cell(rank.last_share().map(percent)),
             rank.calls.to_string(),
+        ];
+        let of_gpu = GpuUse::of(source, number).map(|gpu| gpu.cells()).unwrap_or_default().map(cell);
+        of_calls.into_iter().chain(of_gpu).take(header.len()).collect()
+    });
+    Table::block(&header, 1, rows).into_iter().chain(rest(ranks.len(), most, "rank"))
+}
+
+fn traffic(watched: &Watched, job: &Job, most: usize) -> impl Iterator<Item = Block> {
+    let rows = watched.traffic.iter().take(most).map(|pair| {
+        vec![
+            job.locate(&[pair.from_rank]),
+            job.locate(&[pair.to_rank]),
+            pair.messages.to_string(),
+            pair.bytes.to_string(),
         ]
     });
-    let table = Table::block(&["rank", "collectives", "point-to-point", "elsewhere", "arrives last", "calls"], 1, rows);
-    table.into_iter().chain(rest(ranks.len(), most, "rank"))
+    let table = Table::block(&["from", "to", "messages", "total"], 2, rows);
+    table.into_iter().chain(rest(watched.traffic.len(), most, "pair"))
 }

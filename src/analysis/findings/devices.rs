@@ -4,12 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::merged;
-use crate::model::{Case, Finding, Gpu, Job, Kind, Launch, Nic, Pci, Severity, Vendor, throttle_names};
+use crate::model::{
+    Case, Finding, Gpu, GpuSummary, Job, Kind, Launch, Nic, Pci, Severity, THROTTLED_BY_POWER, Vendor, throttle_names,
+};
 use crate::text::{counted, joined};
 use crate::units::Rank;
 
 /// A moment at the power cap is normal.
 const THROTTLED_SHARE: f64 = 0.2;
+/// Of the median clock of this many other GPUs.
+const LOW_CLOCK: f64 = 0.9;
+const PEERS_ASKED: usize = 31;
+pub const COOL_IT: &str = "For heat, check fans, airflow and the heat sink. For power, compare its limit with the others' and check the supplies.";
 const RESEAT: &str =
     "Reseat the card or its riser, and check the slot's wiring and BIOS settings against a healthy host.";
 
@@ -150,31 +156,49 @@ pub fn degraded_ports(launch: &Launch) -> Vec<Finding> {
         .collect()
 }
 
-pub fn throttled(launch: &Launch, cases: &[Arc<Case>]) -> Vec<Finding> {
-    let (job, on_gpu) = (&launch.job, gpu_locator(&launch.job));
-    let gpus = launch.telemetry.gpus.iter().enumerate().take(job.gpus.len());
-    let slowed = gpus
-        .filter(|(_, seen)| {
-            seen.throttled_looks > 0 && seen.throttled_looks as f64 >= THROTTLED_SHARE * seen.looks as f64
-        })
-        .map(|(gpu, seen)| {
-            let clock = seen.throttled_clock_mhz.map(|clock| format!(", down to {clock} MHz")).unwrap_or_default();
-            let case = seen
-                .throttled_case
-                .and_then(|case| cases.get(case))
-                .map(|case| format!(", first during {}", case.key.label()))
-                .unwrap_or_default();
-            let reasons = joined(throttle_names(seen.clock_event_reasons), ", ");
-            let message = format!(
-                "{} was throttled ({reasons}) in {} of {}{clock}{case}.",
-                job.gpu_name(gpu),
-                seen.throttled_looks,
-                counted(seen.looks as usize, "reading")
-            );
-            let advice = "For heat, check fans, airflow and the heat sink. For power, compare its limit with the \
-                          others' and check the supplies.";
-            on_gpu(Finding::new(Kind::Throttled, Severity::Warning, message, advice), gpu)
-        });
+/// In a user's job, all GPUs may rightly sit at their power cap. One then stands out only by a lower clock than its peers'.
+pub fn is_throttled(launch: &Launch, gpu: usize, is_watched: bool) -> bool {
+    let is_often = |seen: &&GpuSummary| {
+        seen.throttled_looks > 0 && seen.throttled_looks as f64 >= THROTTLED_SHARE * seen.looks as f64
+    };
+    let Some(seen) = launch.telemetry.gpus.get(gpu).filter(is_often) else { return false };
+    if !is_watched || throttle_names(seen.clock_event_reasons) != throttle_names(THROTTLED_BY_POWER) {
+        return true;
+    }
+    let mean_clock = |gpu: usize| {
+        let clocks: Vec<f64> =
+            launch.telemetry.readings(gpu).filter_map(|(_, reading)| reading.sm_clock_mhz).map(f64::from).collect();
+        clocks.iter().sum::<f64>() / clocks.len().max(1) as f64
+    };
+    let peers = launch.job.ranks.iter().filter_map(|rank| rank.gpu).filter(|&other| other != gpu).take(PEERS_ASKED);
+    let mut clocks: Vec<f64> = peers.map(mean_clock).collect();
+    clocks.sort_by(f64::total_cmp);
+    clocks.get(clocks.len() / 2).is_some_and(|usual| mean_clock(gpu) < LOW_CLOCK * usual)
+}
+
+/// Such as `GPU 1 of n3 was throttled (heat) in 8 of 9 readings, down to 600 MHz`.
+pub fn throttling(launch: &Launch, gpu: usize) -> String {
+    let seen = &launch.telemetry.gpus[gpu];
+    format!(
+        "{} was throttled ({}) in {} of {}{}",
+        launch.job.gpu_name(gpu),
+        joined(throttle_names(seen.clock_event_reasons), ", "),
+        seen.throttled_looks,
+        counted(seen.looks as usize, "reading"),
+        seen.throttled_clock_mhz.map(|clock| format!(", down to {clock} MHz")).unwrap_or_default()
+    )
+}
+
+pub fn throttled(launch: &Launch, cases: &[Arc<Case>], is_watched: bool) -> Vec<Finding> {
+    let on_gpu = gpu_locator(&launch.job);
+    let slowed = (0..launch.job.gpus.len()).filter(|&gpu| is_throttled(launch, gpu, is_watched)).map(|gpu| {
+        let case = launch.telemetry.gpus[gpu].throttled_case.and_then(|case| cases.get(case));
+        let case = case.map(|case| format!(", first during {}", case.key.label())).unwrap_or_default();
+        on_gpu(
+            Finding::new(Kind::Throttled, Severity::Warning, format!("{}{case}.", throttling(launch, gpu)), COOL_IT),
+            gpu,
+        )
+    });
     merged(slowed, "GPU").into_iter().collect()
 }
 

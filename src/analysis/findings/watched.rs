@@ -1,11 +1,12 @@
 //! Ranks of a watched job that the others wait for.
 //!
-//! The ranks of a job run for the same time. So one that spends far less of it in MPI or NCCL than its peers do is the
-//! one that they are waiting for, whether they wait in collectives or in point-to-point calls.
+//! The ranks of a job run for the same time. So one that spends far less of it in MPI than its peers do is the
+//! one that they are waiting for, whether they wait in collectives or in point-to-point calls. NCCL's calls overlap with
+//! compute, so there only the members of one communicator are compared.
 
-use super::first_few;
+use super::{devices, first_few};
 use crate::analysis::JobTime;
-use crate::model::{Finding, Job, Kind, Profile, Severity, Watched, WatchedRank};
+use crate::model::{Finding, Job, Kind, Launch, Profile, Severity, Watched, WatchedRank};
 use crate::text::{counted, percent};
 use crate::units::{Nanos, Rank};
 
@@ -17,7 +18,9 @@ const MUCH_WAITING: f64 = 0.25;
 pub fn findings(profile: &Profile) -> Vec<Finding> {
     let Some(watched) = &profile.watched else { return Vec::new() };
     let (job, time) = (&profile.latest().job, JobTime::of(watched));
-    let mut found = stragglers(job, watched);
+    let found = if watched.is_mostly_nccl() { stragglers_on_nccl(job, watched) } else { stragglers(job, watched) };
+    let mut found =
+        first_few(found.into_iter().map(|finding| with_throttling(finding, profile.latest())).collect(), "rank");
     let mut note =
         |kind, message: String, advice: &str| found.push(Finding::new(kind, Severity::Info, message, advice));
     let polling: Vec<Rank> = watched.heard().filter(|(_, rank)| rank.is_polling()).map(|(number, _)| number).collect();
@@ -70,25 +73,53 @@ fn stragglers(job: &Job, watched: &Watched) -> Vec<Finding> {
     let describe = |&(number, rank): &(Rank, &WatchedRank)| {
         let extra = rank.elsewhere() - typical.elsewhere();
         let cost = Nanos((extra * rank.span_ns.min(typical.span_ns).0 as f64) as u64);
-        let last = rank.last_share().filter(|&share| share > 0.0).map(|share| {
-            format!(
-                " It arrived last in {} of the {} that were matched.",
-                percent(share),
-                counted(rank.matched_calls as usize, "collective")
-            )
-        });
         let message = format!(
             "The others wait for {}: it works for {} of its time, and the typical rank for {}. That costs the job up to {cost} of {}.{}",
             job.locate(&[number]),
             percent(rank.elsewhere()),
             percent(typical.elsewhere()),
             rank.span_ns,
-            last.unwrap_or_default()
+            arrivals(rank)
         );
-        let advice = "Run again with the ranks on other hosts. If the same rank is late, it has more work or does the I/O. If the \
-                      same host is, check it with collscope run dot links.";
-        (extra >= EXTRA_SHARE && cost >= EXTRA_TIME)
-            .then(|| Finding::new(Kind::Straggler, Severity::Warning, message, advice).on(job, &[number]))
+        straggler(job, number, extra, cost, message)
     };
-    first_few(ranks.iter().filter_map(describe).collect(), "rank")
+    ranks.iter().filter_map(describe).collect()
+}
+
+fn stragglers_on_nccl(job: &Job, watched: &Watched) -> Vec<Finding> {
+    let mut ranks: Vec<(Rank, &WatchedRank)> = watched.heard().collect();
+    ranks.sort_by_key(|(_, rank)| std::cmp::Reverse(rank.waited_for_ns));
+    let describe = |(number, rank): (Rank, &WatchedRank)| {
+        let cost = rank.waited_for_ns?;
+        let message = format!(
+            "The others wait for {}: in the collectives that they share with it, they spend {cost} longer than it does, of {}.{}",
+            job.locate(&[number]),
+            rank.span_ns,
+            arrivals(rank)
+        );
+        straggler(job, number, cost.0 as f64 / rank.span_ns.0.max(1) as f64, cost, message)
+    };
+    ranks.into_iter().filter_map(describe).collect()
+}
+
+fn straggler(job: &Job, rank: Rank, share: f64, cost: Nanos, message: String) -> Option<Finding> {
+    let advice = "Run again with the ranks on other hosts. If the same rank is late, it has more work or does the I/O. If the \
+                  same host is, check it with collscope run dot links.";
+    (share >= EXTRA_SHARE && cost >= EXTRA_TIME)
+        .then(|| Finding::new(Kind::Straggler, Severity::Warning, message, advice).on(job, &[rank]))
+}
+
+fn arrivals(rank: &WatchedRank) -> String {
+    let matched = counted(rank.matched_calls as usize, "collective");
+    let share = rank.last_share().filter(|&share| share > 0.0);
+    share
+        .map(|share| format!(" It arrived last in {} of the {matched} that were matched.", percent(share)))
+        .unwrap_or_default()
+}
+
+fn with_throttling(finding: Finding, launch: &Launch) -> Finding {
+    let gpu = finding.ranks.first().and_then(|&rank| launch.job.ranks.get(rank)?.gpu);
+    let Some(gpu) = gpu.filter(|&gpu| devices::is_throttled(launch, gpu, true)) else { return finding };
+    let message = format!("{} Its {}.", finding.message, devices::throttling(launch, gpu));
+    Finding { message, advice: devices::COOL_IT.into(), ..finding }
 }

@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Widget, Wrap};
 use unicode_width::UnicodeWidthStr;
 
-use crate::analysis::{Analysis, JobTime, Unit, benchmark_time, shares_over_time};
+use crate::analysis::{Analysis, GpuUse, JobTime, Unit, benchmark_time, shares_over_time};
 use crate::model::{CallRow, Watched};
 use crate::text::{counted, joined, percent, printable};
 use crate::tui::charts;
@@ -132,19 +132,25 @@ pub fn draw_ranks(dashboard: &mut Dashboard, analysis: &Analysis, watched: &Watc
         job.hosts.iter().map(|host| host.name.width()).max().unwrap_or(0).min(usize::from(inside.width) / 5);
     let mut columns = vec![numbers("rank", 5), words("host", host_width)];
     columns.extend(["elsewhere", "collectives", "point-to-point", "arrives last"].map(|title| numbers(title, 0)));
+    let gpu_of = |rank| GpuUse::of(&analysis.sources[0], rank).map(|gpu| gpu.cells()).unwrap_or_default();
+    let gpu_columns = if job.ranks.iter().any(|rank| rank.gpu.is_some()) { GpuUse::HEADER.len() } else { 0 };
+    columns.extend(
+        GpuUse::HEADER.into_iter().zip([3, 4, 8, 16]).take(gpu_columns).map(|(title, width)| numbers(title, width)),
+    );
     columns.push(words("doing", grid::room_left(&columns, table)));
     let row = |index: usize| {
         let (number, rank) = ranks[index];
         let [collectives, point_to_point] = rank.shares().map(|share| text(percent(share)));
-        vec![
+        let of_calls = [
             text(number),
             text(printable(host(number))),
             text(percent(rank.elsewhere())).style(STRONG),
             collectives,
             point_to_point,
             cell(rank.last_share().map(percent)),
-            text(printable(&rank.doing)),
-        ]
+        ];
+        let of_gpu = gpu_of(number).into_iter().take(gpu_columns).map(cell);
+        of_calls.into_iter().chain(of_gpu).chain([text(printable(&rank.doing))]).collect()
     };
     grid::draw(&columns, ranks.len(), Some(selected), row, table, buffer);
     let doing = ranks.get(selected).map(|(number, rank)| printable(&format!("rank {number}: {}", rank.doing)));
