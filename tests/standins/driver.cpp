@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <deque>
 #include <map>
@@ -159,7 +160,10 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 }
 CUresult cuCtxSetCurrent(CUcontext context) { return answer(&current, context); }
 CUresult cuCtxGetCurrent(CUcontext *context) { return answer(context, current); }
-CUresult cuCtxGetDevice(CUdevice *device) { return current ? answer(device, 0) : CUDA_ERROR_INVALID_CONTEXT; }
+CUresult cuCtxGetDevice(CUdevice *device) {
+    const std::vector<int> visible = visible_gpus();
+    return current ? answer(device, std::find(visible.begin(), visible.end(), current->gpu) - visible.begin()) : CUDA_ERROR_INVALID_CONTEXT;
+}
 
 // Memory.
 

@@ -34,9 +34,12 @@ hipError_t hipDeviceGetPCIBusId(char *address, int length, int device) { return 
 // As a GPU without a serial number answers.
 hipError_t hipDeviceGetUuid(hipUUID *uuid, hipDevice_t) { return memset(uuid, '0', sizeof *uuid), hipSuccess; }
 hipError_t hipDeviceGetAttribute(int *value, hipDeviceAttribute_t attribute, int) {
+    // hipDeviceAttributeWallClockRate, in kHz, which these headers are too old for.
+    if (int(attribute) == 10017) return *value = 100000, hipSuccess;
     require(attribute == hipDeviceAttributeMultiprocessorCount, "an attribute has another number in HIP");
     return *value = 1, hipSuccess;
 }
+hipError_t hipGetDevice(int *device) { return as_hip(cuCtxGetDevice(device)); }
 hipError_t hipSetDevice(int device) {
     CUcontext context;
     const CUresult result = cuDevicePrimaryCtxRetain(&context, device);

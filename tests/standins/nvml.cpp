@@ -3,6 +3,7 @@
 //
 // STANDIN_NVSWITCH=1 gives every GPU 18 NVLinks to a switch; STANDIN_MESH=1 gives it 4 to each other GPU.
 // STANDIN_C2C=1 joins it to the CPU as in a GH200, beside a token PCIe link. STANDIN_LANES is every link's width.
+// STANDIN_RACK, from 1 on, is the NVLink domain that it shares with other hosts, as in a GB200 NVL72.
 // Faults, on GPU 1: narrow-pcie, slow-pcie, nvlink-down, throttled, and mig, which has no utilisation.
 #include <nvml.h>
 #include <unistd.h>
@@ -26,6 +27,7 @@ nvmlReturn_t words(char *out, unsigned length, const char *text) { return snprin
 }  // namespace
 
 nvmlReturn_t nvmlInit() { return NVML_SUCCESS; }
+const char *nvmlErrorString(nvmlReturn_t) { return "refused by the stand-in"; }
 nvmlReturn_t nvmlShutdown() { return NVML_SUCCESS; }
 nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length) {
     return words(version, length, getenv("STANDIN_DRIVER") ? getenv("STANDIN_DRIVER") : "0.0-stand-in");
@@ -38,6 +40,17 @@ nvmlReturn_t nvmlDeviceGetHandleByPciBusId(const char *address, nvmlDevice_t *de
     for (int gpu = 0; gpu < gpus(); gpu++)
         if (bus_of(gpu) == bus) return answer(device, uintptr_t(gpu + 1));
     return NVML_ERROR_NOT_FOUND;
+}
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) { return answer(index, gpus() - 1 - gpu_of(device)); }
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t, int *major, int *minor) { return *minor = 0, answer(major, 9); }
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t, nvmlDevice_t, nvmlGpuP2PCapsIndex_t, nvmlGpuP2PStatus_t *status) {
+    return answer(status, NVML_P2P_STATUS_OK);
+}
+// As on an HGX board, a GPU outside any domain has registered with its fabric too, and has a UUID of zeros.
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t, nvmlGpuFabricInfoV_t *fabric) {
+    if (fabric->version != nvmlGpuFabricInfo_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    *fabric = {.version = fabric->version, .cliqueId = 32766, .state = NVML_GPU_FABRIC_STATE_COMPLETED};
+    return memset(fabric->clusterUuid, setting("STANDIN_RACK", 0), sizeof fabric->clusterUuid), NVML_SUCCESS;
 }
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t, char *name, unsigned length) { return words(name, length, NAME); }
 nvmlReturn_t nvmlDeviceGetPciInfo(nvmlDevice_t device, nvmlPciInfo_t *pci) {
@@ -77,10 +90,14 @@ nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t, nvmlPcieUtilCounter_t cou
 nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t *is_up) {
     return link < links() ? answer(is_up, !(has(device, "nvlink-down") && link == 7)) : NVML_ERROR_NOT_SUPPORTED;
 }
+nvmlReturn_t nvmlDeviceGetNvLinkCapability(nvmlDevice_t, unsigned link, nvmlNvLinkCapability_t, unsigned *has_it) {
+    return link < links() ? answer(has_it, 1) : NVML_ERROR_NOT_SUPPORTED;
+}
 nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t, unsigned, nvmlIntNvLinkDeviceType_t *type) {
     return answer(type, is_switched() ? NVML_NVLINK_DEVICE_TYPE_SWITCH : NVML_NVLINK_DEVICE_TYPE_GPU);
 }
 nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo(nvmlDevice_t device, unsigned link, nvmlPciInfo_t *pci) {
+    if (is_switched()) return answer(pci, nvmlPciInfo_t{.busIdLegacy = "FFFF:FF:FF.0", .busId = "FFFFFFFF:FF:FF.0"});
     return nvmlDeviceGetPciInfo(nvmlDevice_t(uintptr_t((gpu_of(device) + 1 + link / 4) % gpus() + 1)), pci);
 }
 // Each link counts a KiB a microsecond, so asking about link 0 alone shows.
@@ -93,7 +110,17 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t, int count, nvmlFieldValue_t 
         field->valueType = is_speed ? NVML_VALUE_TYPE_UNSIGNED_INT : NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
         field->value.ullVal = micros * (field->scopeId == ~0u ? LINKS : 1);
         if (is_speed) field->value.uiVal = 25000;
+        if (field->fieldId == NVML_FI_DEV_NVLINK_GET_STATE && field->scopeId < links()) field->nvmlReturn = NVML_SUCCESS, field->value.ullVal = 1;
+        if (field->fieldId == NVML_FI_DEV_NVLINK_LINK_COUNT) field->nvmlReturn = NVML_SUCCESS, field->value.ullVal = links();
         if (field->fieldId == NVML_FI_DEV_C2C_LINK_COUNT && setting("STANDIN_C2C", 0)) field->nvmlReturn = NVML_SUCCESS, field->value.ullVal = 10;
     }
     return NVML_SUCCESS;
 }
+
+// NCCL asks for these by the names that they had before they got versions.
+#define ALSO_AS(name, version) asm(".globl " #name "\n.set " #name ", " #name #version);
+ALSO_AS(nvmlInit, _v2)
+ALSO_AS(nvmlDeviceGetCount, _v2)
+ALSO_AS(nvmlDeviceGetHandleByIndex, _v2)
+ALSO_AS(nvmlDeviceGetHandleByPciBusId, _v2)
+ALSO_AS(nvmlDeviceGetNvLinkRemotePciInfo, _v2)

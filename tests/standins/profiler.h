@@ -1,4 +1,4 @@
-// NCCL's side of version 4 of its profiler interface, in its real order. A call is reported when it is queued. Its two
+// RCCL's side of version 4 of the profiler interface, and its faults. A call is reported when it is queued. Its two
 // channels are reported once the stream has run it, from another thread, with the GPU's own clock.
 //
 // Faults: profiler-late reports each call's channels only with the next call's, and profiler-missing never reports channel 1.
@@ -54,7 +54,8 @@ class Profiler {
     }
 
 public:
-    static uint64_t now() { return CLOCK_OFFSET + std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+    // An MI300's ticks 100 million times a second.
+    static uint64_t now() { return CLOCK_OFFSET + std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(IS_AMD ? 10 : 1); }
 
     Profiler(bool is_supported, uint64_t hash, int ranks, int rank) : rank(rank) {
         if (is_supported && getenv("NCCL_PROFILER_PLUGIN")) library = dlopen(getenv("NCCL_PROFILER_PLUGIN"), RTLD_NOW | RTLD_LOCAL);
