@@ -124,7 +124,12 @@ fn the_bf16_all_gather_runs_on_non_blocking_mpi_against_rccl() {
     let aware = sandbox.path("aware.so");
     let report = sandbox.set("LD_PRELOAD", aware.display()).set("STANDIN_UNIFIED", 1).measure(both);
     assert_all_passed(&report);
-    assert_eq!(backends(&report), json!(["mpi-cuda-nonblocking", "rccl"]));
+    assert_eq!(backends(&report), json!(["mpi-rocm-nonblocking", "rccl"]));
+    // As a profile of an earlier release has it.
+    sandbox.write("old.json", sandbox.profile().to_string().replace("mpi-rocm", "mpi-cuda"));
+    assert_eq!(backends(&sandbox.run("collscope report old.json --format json").json()), backends(&report));
+    sandbox.run("collscope compare p.json --backends mpi-cuda-nonblocking,rccl").exits(0);
+    assert_eq!(backends(&sandbox.measure("all-gather --np 2 --backend mpi-cuda --sizes 64 -n 1")), json!(["mpi-rocm"]));
     let all = sandbox.measure("all-gather --np 2 --backend all --sizes 64 -n 1");
     assert!(all.to_string().contains("\"rccl\"") && distinct(&all, "backend").len() == 7, "{all}");
     let doctor = sandbox.run("collscope doctor").exits(0).stdout;
@@ -231,4 +236,30 @@ fn without_the_hardware_rccl_is_refused_and_doctor_says_why() {
         return skip("the real ROCm needs micromamba");
     }
     sandbox.set("ROCM_PATH", rocm.display()).run(run).refuses("no GPU is visible");
+}
+
+#[test]
+fn a_watched_job_says_rccl_and_has_its_ticks_as_times_though_channels_come_late_or_never() {
+    let mut sandbox = amd_gpus!(2);
+    let headers = ["cuda_runtime", "cuda_nvcc", "cuda_cccl", "nccl"]
+        .map(|part| format!("-I{}", repository(&format!("target/gpu-tools/nvidia/{part}/include")).display()));
+    // The stand-in for HIP has the driver's functions too.
+    let files =
+        ["tests/programs/nccl_rank.c", "target/standins/amd/librccl.so.1", "target/standins/amd/libamdhip64.so.6"];
+    must(
+        std::process::Command::new("cc").args(headers).args(files.map(repository)).arg("-o").arg(sandbox.path("rank")),
+    );
+    for fault in ["profiler-late", "profiler-missing"] {
+        sandbox.set("STANDIN_NCCL_VERSION", 22707).set("STANDIN_FAULT", fault);
+        sandbox.run("collscope watch -J p.json --launcher 'mpirun -n 2' -- ./rank straggler").exits(0);
+        let report = sandbox.report();
+        assert_eq!(
+            (backends(&report), &sandbox.profile()["job"]["software"][0]["rccl"]),
+            (json!(["rccl"]), &json!("2.27.7"))
+        );
+        // Rank 0 has waited 20 times for 50 ms.
+        let rank = &report["watch"]["ranks"][0];
+        assert!((8e8..number(&rank["span_ns"])).contains(&number(&rank["collectives_ns"])), "{fault}: {rank}");
+        assert_eq!(finding(&report, "straggler")["ranks"], json!([1]), "{fault}");
+    }
 }

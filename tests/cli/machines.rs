@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::gpu_findings::warnings;
 use crate::gpus::gpus;
 use crate::measuring::distinct;
-use crate::support::{Sandbox, assert_contains, finding, items, text};
+use crate::support::*;
 
 const SHORT: &str = "all-reduce all-to-all send-recv --backend nccl -b 1K -e 1K";
 
@@ -182,4 +182,24 @@ fn a_bare_run_that_loses_cuda_or_nccl_goes_on_and_says_why() {
     }
     let report = sandbox.set("STANDIN_FAULT", "").set("CUDA_VISIBLE_DEVICES", "").measure("barrier --np 2 -n 2");
     assert_eq!(warnings(&report), [""; 0]);
+}
+
+#[test]
+fn two_healthy_racks_and_a_lone_tray_get_no_finding() {
+    let Some(mut sandbox) = Sandbox::with_gpus(1) else { return };
+    let Some(cluster) = sandbox.cluster(5) else { return };
+    let racks = "export STANDIN_RACK=$((RANK / 2 + 1))";
+    let launcher = sandbox.launcher_with("mpirun --host n1,n2,n3,n4,n5 -n 5", racks);
+    sandbox.set("STANDIN_NVSWITCH", 1).set("STANDIN_VIA", "P2P/MNNVL").set("OMPI_MCA_mpi_yield_when_idle", 1);
+    let said = sandbox.run(&format!("{cluster} collscope run links --backend nccl -e 64K -J p.json {launcher}")).stdout;
+    let report = sandbox.report();
+    for kind in ["slow-link", "slow-host", "socket-fallback"] {
+        assert!(findings(&report, kind).is_empty(), "{said}");
+    }
+    assert_contains(&sandbox.run("collscope report p.json").stdout, "within an NVLink domain");
+    Terminal::start(&sandbox, "collscope view p.json", 140, 40)
+        .press("4")
+        .shows("NVLink domain 2: 2 GPUs, 2 hosts")
+        .press("q")
+        .exits(0);
 }

@@ -34,6 +34,8 @@ mod old_profiles;
 #[cfg(feature = "mpi")]
 mod own_workloads;
 mod profiles;
+#[cfg(feature = "cuda")]
+mod real_nccl;
 #[cfg(feature = "mpi")]
 mod refusals;
 mod reports;

@@ -206,36 +206,3 @@ fn the_race_is_on_the_dashboard_and_quitting_writes_nothing() {
         .shows("no rules were written");
     assert_eq!(sandbox.run("ls -A out").exits(0).stdout, "");
 }
-
-#[cfg(feature = "cuda")]
-#[test]
-fn nccl_gets_variables_or_with_its_example_tuner_a_file_by_size() {
-    let Some(mut sandbox) = Sandbox::with_gpus(2) else { return };
-    let tune = "collscope tune --backend nccl --np 2 --sizes 8K,32K --launches 3 --variants-budget 1s --output-dir out";
-    sandbox.run(tune).refuses("only from 2.24 on");
-    sandbox.set("STANDIN_NCCL_VERSION", 22703).set("STANDIN_QUICK", "tree,simple");
-    assert_contains(&sandbox.run(tune).exits(0).stdout, "nvls simple: ");
-    for line in [
-        "NCCL_ALGO=allreduce:tree\n",
-        "NCCL_PROTO=allreduce:simple\n",
-        "mca_base_envar_file_prefix=",
-        "neither proved nor turned on",
-    ] {
-        assert_contains(&read(&sandbox, "out/env.sh"), line);
-    }
-    sandbox.set("NCCL_TUNER_PLUGIN", "example").run(tune).exits(0);
-    assert!(
-        read(&sandbox, "out/env.sh").contains("export NCCL_TUNER_CONFIG_FILE=")
-            && !read(&sandbox, "out/env.sh").contains("NCCL_ALGO")
-    );
-    // On a busy machine the proof may leave a size undecided, and the rule is then narrower.
-    let file = read(&sandbox, "out/nccl-tuner.conf");
-    let rules: Vec<Vec<&str>> =
-        file.lines().filter(|line| !line.starts_with('#')).map(|line| line.split(',').collect()).collect();
-    assert!(!rules.is_empty(), "{file}");
-    for rule in rules {
-        let [least, most] = [rule[1], rule[2]].map(|bytes| bytes.parse::<u64>().unwrap());
-        assert!(8192 <= least && least <= most && most <= 32768, "{file}");
-        assert_eq!((rule[0], rule[3..].join(",").as_str()), ("allreduce", "tree,simple,0,-1,2"));
-    }
-}

@@ -215,30 +215,3 @@ fn a_program_whose_calls_cannot_be_seen_is_told_why() {
     sandbox.run("collscope watch -- mpirun -np 2 ./program").refuses("so it goes before the dashes");
     sandbox.run("collscope watch --launcher no-such-launcher -- true").refuses("cannot start the launcher");
 }
-
-#[cfg(feature = "cuda")]
-#[test]
-fn nccl_is_seen_without_mpi_though_its_channels_come_late_or_never() {
-    let Some(mut sandbox) = Sandbox::with_gpus(2) else { return };
-    let headers = ["cuda_runtime", "cuda_nvcc", "cuda_cccl", "nccl"]
-        .map(|part| format!("-I{}", repository(&format!("target/gpu-tools/nvidia/{part}/include")).display()));
-    let files =
-        ["tests/programs/nccl_job.c", "target/standins/libnccl.so.2", "target/standins/libcuda.so.1"].map(repository);
-    must(Command::new("cc").args(headers).args(files).arg("-o").arg(sandbox.path("worker")));
-    sandbox.write("torchrun", "export WORLD_SIZE=2; RANK=0 ./worker 50 & RANK=1 ./worker 50; wait");
-    for fault in ["", "profiler-late", "profiler-missing"] {
-        sandbox
-            .set("STANDIN_NCCL_VERSION", 22703)
-            .set("STANDIN_FAULT", fault)
-            .run("collscope watch -J p.json -- sh torchrun")
-            .exits(0);
-        let report = sandbox.report();
-        assert_eq!(calls(&report), ["ncclAllReduce world 4096 x20"], "{fault}");
-        assert!(number(&cases(&report)[0]["waiting_us"]) > 4e5, "{fault}: {}", report["cases"]);
-        assert_eq!(finding(&report, "straggler")["ranks"], json!([1]), "{fault}");
-    }
-    Terminal::start(&sandbox, "collscope view p.json", 120, 32).shows("GPU use").press("q").exits(0);
-    let theirs =
-        sandbox.set("NCCL_PROFILER_PLUGIN", "theirs.so").run("collscope watch -J p.json -- sh torchrun").exits(0);
-    assert_contains(&theirs.stderr, "NCCL_PROFILER_PLUGIN is already set, to theirs.so");
-}
