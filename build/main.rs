@@ -1,4 +1,4 @@
-//! Builds two kinds of shared library: the rank program for each MPI family that this machine has headers for, and the
+//! Builds two kinds of shared library: the layer on the `mpi` crate for each MPI family that this machine has headers for, and the
 //! library that `watch` preloads. The executable then carries them inside itself. `cargo install` installs executables
 //! only, and stable cargo cannot depend on a shared library, so this runs a second cargo.
 
@@ -7,9 +7,9 @@ mod any_glibc;
 #[cfg(feature = "mpi")]
 mod headers;
 #[cfg(feature = "mpi")]
-mod plugins;
+mod mpi_layer;
 #[cfg(feature = "mpi")]
-mod rank_library;
+mod plugins;
 #[cfg(feature = "mpi")]
 mod second_cargo;
 #[cfg(feature = "mpi")]
@@ -18,7 +18,7 @@ mod watch_library;
 fn main() {
     println!("cargo::rerun-if-changed=build");
     #[cfg(feature = "mpi")]
-    rank_library::build_all();
+    mpi_layer::build_all();
     #[cfg(feature = "mpi")]
     watch_library::build();
     #[cfg(feature = "mpi")]

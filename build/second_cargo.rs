@@ -26,7 +26,7 @@ pub fn is_clippy() -> bool {
 impl SharedLibrary<'_> {
     pub fn build(&self, out: &Path) -> Vec<u8> {
         // OUT_DIR changes with the features. Three folders up, all builds of one profile share their dependencies.
-        let target_folder = out.ancestors().nth(3).expect("cargo's layout").join("rank");
+        let target_folder = out.ancestors().nth(3).expect("cargo's layout").join("libraries");
         let (target, folder) = (variable("TARGET"), variable("PROFILE"));
         let profile = if folder == "release" { "release" } else { "dev" };
         let mut cargo = Command::new(variable("CARGO"));

@@ -23,7 +23,7 @@ mod watch;
 
 use collscope_core::{collective, model, stats, store, text, units, wire};
 #[cfg(feature = "mpi")]
-use collscope_engine::{engine, probe};
+use collscope_engine::{engine, entry, probe};
 #[cfg(feature = "cuda")]
 use collscope_engine::{error, gpu};
 

@@ -14,13 +14,13 @@ const FOUNDATION: [&[&str]; 6] = [
     &["store", "wire", "error", "causes"],
     &["output"],
 ];
-const MEASURING: [&[&str]; 7] =
-    [&["probe", "world"], &["gpu"], &["backend"], &["engine"], &["mpi"], &["entry", "launch"], &["watch"]];
+const MEASURING: [&[&str]; 8] =
+    [&["probe", "world", "ffi"], &["gpu"], &["backend"], &["engine"], &["mpi"], &["entry"], &["launch"], &["watch"]];
 const PRESENTING: [&[&str]; 4] = [&["analysis"], &["import"], &["report"], &["tui"]];
 /// The library that goes into a user's job, which has no other crate of collscope's under it.
 const PRELOADED: [&[&str]; 3] = [&["calls", "segment"], &["writer"], &["preload"]];
 const MAY_BE_UNSAFE: [&str; 11] =
-    ["control", "sockets", "mpi_loader", "mpi", "gpu", "backend", "entry", "rank_program", "segment", "preload", "raw"];
+    ["control", "sockets", "mpi_loader", "mpi", "gpu", "backend", "ffi", "rank_program", "segment", "preload", "raw"];
 
 struct SourceFile {
     path: PathBuf,

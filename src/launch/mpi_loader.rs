@@ -13,7 +13,7 @@ use crate::wire::RankConfig;
 
 /// The library stays loaded for good, and its symbols serve all that is loaded after it.
 pub fn open(path: &Path) -> Result<&'static Library> {
-    // SAFETY: these are MPI libraries and our own rank program, whose initialisers any MPI program runs.
+    // SAFETY: these are MPI libraries and our own layer, whose initialisers any MPI program runs.
     match unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) } {
         Ok(library) => Ok(Box::leak(Box::new(library))),
         Err(error) => Err(anyhow!(std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))),

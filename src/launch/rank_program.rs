@@ -1,8 +1,8 @@
-//! The rank programs, which the executable carries as shared libraries. Only a process of its own ever loads one.
+//! Makes a process into a rank: it loads an MPI, and the layer for that MPI's family, which the executable carries inside itself.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::c_int;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::IntoRawFd;
@@ -10,31 +10,32 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
+use collscope_mpi::ffi;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::mpi_loader;
 use super::mpi_search::{MpiFamily, unknown_library_of};
 use crate::engine::Diagnostics;
+use crate::entry::{FAILED, run_rank_request};
 use crate::model::Vendor;
 use crate::probe::Launched;
 use crate::wire::{self, Diagnostic, Failure, MpiDescription, Parameter, RankConfig, RankRequest};
 
 static FOR_OPEN_MPI: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/open-mpi.so"));
 static FOR_MPICH: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/mpich.so"));
-const FAILED: c_int = 4;
 
 impl MpiFamily {
-    fn rank_program(self) -> &'static [u8] {
+    fn layer(self) -> &'static [u8] {
         match self {
             Self::OpenMpi => FOR_OPEN_MPI,
             Self::Mpich => FOR_MPICH,
         }
     }
 
-    /// Whether this executable has a rank program for it.
+    /// Whether this executable has a layer for it.
     pub fn is_built(self) -> bool {
-        !self.rank_program().is_empty()
+        !self.layer().is_empty()
     }
 
     /// The family that `MPICC` named when collscope was built. Its launcher is preferred.
@@ -80,12 +81,13 @@ fn ask(request: &RankRequest) -> Result<MpiDescription> {
     String::from_utf8_lossy(&answer.stdout).lines().find_map(wire::from_word).with_context(complaint)
 }
 
-/// Loads an MPI and its family's rank program into this process, and runs that.
+/// Loads an MPI and its family's layer into this process, and carries the request out.
 pub fn become_rank(word: &str) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    let status = match wire::from_word(word).context("the request is from another version of collscope")? {
-        RankRequest::DescribeMpi { library, .. } => run(mpi_loader::load(&library)?, word)?,
-        RankRequest::Run(config) => load_and_run(&config, word),
+    let request = wire::from_word(word).context("the request is from another version of collscope")?;
+    let status = match &request {
+        RankRequest::DescribeMpi { library, .. } => run(mpi_loader::load(library)?, &request)?,
+        RankRequest::Run(config) => load_and_run(config, &request),
     };
     if status != 0 {
         // Libraries' exit handlers may wait for the other ranks.
@@ -94,7 +96,7 @@ pub fn become_rank(word: &str) -> Result<()> {
     Ok(())
 }
 
-fn load_and_run(config: &RankConfig, word: &str) -> c_int {
+fn load_and_run(config: &RankConfig, request: &RankRequest) -> c_int {
     let rank = Launched::detect().map_or(0, |launched| launched.rank);
     let (mut candidates, family) = mpi_loader::candidates_of_rank(config);
     // Every rank meets this alike, so rank 0 speaks for all.
@@ -117,7 +119,7 @@ fn load_and_run(config: &RankConfig, word: &str) -> c_int {
                 "no {wanted} library was found on its host. Load the MPI's module there, or name its prefix with --mpi"
             ),
         };
-        run(mpi_loader::load_first(&candidates)?.with_context(missing)?, word)
+        run(mpi_loader::load_first(&candidates)?.with_context(missing)?, request)
     };
     attempt().unwrap_or_else(|error| {
         let failure = Failure { message: format!("{error:#}"), library: None };
@@ -126,16 +128,15 @@ fn load_and_run(config: &RankConfig, word: &str) -> c_int {
     })
 }
 
-fn run(family: MpiFamily, request: &str) -> Result<c_int> {
+fn run(family: MpiFamily, request: &RankRequest) -> Result<c_int> {
     family.require_built()?;
     // A file in memory needs no folder that is writable, or shared between hosts.
-    let mut file = File::from(memfd_create("collscope-rank", MemfdFlags::CLOEXEC)?);
-    file.write_all(family.rank_program())?;
+    let mut file = File::from(memfd_create("collscope-mpi", MemfdFlags::CLOEXEC)?);
+    file.write_all(family.layer())?;
     let path = format!("/proc/self/fd/{}", file.into_raw_fd());
-    let program = mpi_loader::open(path.as_ref()).context("the rank program does not load on this MPI")?;
-    let request = CString::new(request)?;
-    // SAFETY: the library was built with this executable, for the family that is loaded, and has this function.
-    Ok(unsafe {
-        program.get::<unsafe extern "C" fn(*const c_char) -> c_int>(c"collscope_rank_main")?(request.as_ptr())
-    })
+    let layer =
+        mpi_loader::open(path.as_ref()).context("collscope's layer for this MPI's family does not load on it")?;
+    // SAFETY: the layer was built with this executable, for the family that is loaded, and has this function.
+    unsafe { ffi::connect(layer.get::<unsafe extern "C" fn() -> *mut ffi::Table>(c"collscope_mpi_table")?()) };
+    Ok(run_rank_request(request))
 }

@@ -1,4 +1,4 @@
-//! What a rank does: it finds out about its host, runs the backends and times them. It reaches MPI through traits.
+//! What a rank does: it finds out about its host, runs the backends and times them.
 //!
 //! **This crate is internal to collscope.** Any release may change anything in it.
 
@@ -7,9 +7,11 @@
 
 pub mod backend;
 pub mod engine;
+pub mod entry;
 pub mod error;
 #[cfg(feature = "cuda")]
 pub mod gpu;
+mod mpi;
 pub mod probe;
 pub mod world;
 

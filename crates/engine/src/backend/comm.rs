@@ -1,4 +1,4 @@
-//! What the backends need of an MPI library. The `collscope-rank` crate provides it, once for each MPI family.
+//! What the backends need of an MPI library.
 
 use std::path::PathBuf;
 use std::rc::Rc;

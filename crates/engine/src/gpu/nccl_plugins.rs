@@ -1,6 +1,6 @@
 //! What NCCL's plugin interfaces tell: the algorithm that it chose for a call, and the tuner that it has loaded.
 //!
-//! The rank's own library is NCCL's profiler. It asks for events only during one untimed call, and otherwise for none.
+//! The rank's MPI layer doubles as NCCL's profiler plugin. It asks for events only during one untimed call, and otherwise for none.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeSet;
@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI32, AtomicPtr};
 use std::sync::{Mutex, PoisonError};
 
+use collscope_mpi::ffi::{ProfilerSlot, table};
 use libloading::os::unix::{Library, RTLD_LAZY};
 
 use crate::probe::nccl_setting;
@@ -32,24 +33,14 @@ struct Event<const UNREAD: usize> {
     protocol: *const c_char,
 }
 
-#[repr(C)]
-struct Plugin<const UNREAD: usize> {
-    name: &'static u8,
-    init: unsafe extern "C" fn(*mut usize, *mut AtomicI32) -> c_int,
-    start_event: unsafe extern "C" fn(usize, *mut usize, *const Event<UNREAD>) -> c_int,
-    stop_record_and_finalize: [extern "C" fn() -> c_int; 3],
+fn fill<const UNREAD: usize>(plugin: &ProfilerSlot) {
+    let (init, start_event, succeed) = (init as *const (), start_event::<UNREAD> as *const (), succeed as *const ());
+    for (word, address) in
+        plugin.iter().zip([c"collscope".as_ptr().cast(), init, start_event, succeed, succeed, succeed])
+    {
+        word.store(address as usize, SeqCst);
+    }
 }
-
-const fn plugin<const UNREAD: usize>() -> Plugin<UNREAD> {
-    Plugin { name: &b"collscope\0"[0], init, start_event, stop_record_and_finalize: [succeed; 3] }
-}
-
-/// For 2.24 and 2.25.
-#[unsafe(export_name = "ncclProfiler_v2")]
-static OLD_PLUGIN: Plugin<13> = plugin();
-/// Every later release takes this one.
-#[unsafe(export_name = "ncclProfiler_v3")]
-static PLUGIN: Plugin<12> = plugin();
 
 extern "C" fn succeed() -> c_int {
     0
@@ -82,10 +73,14 @@ unsafe extern "C" fn start_event<const UNREAD: usize>(
 
 /// Leaves a profiler of the user's alone. Call this before any thread starts.
 pub fn offer_profiler() {
+    // Version 2 is for 2.24 and 2.25. Every later release takes version 3.
+    let [version_2, version_3] = table().nccl_profilers;
+    fill::<13>(version_2);
+    fill::<12>(version_3);
     // SAFETY: zeros are a valid answer, the loader's name for a library stays, and the process has one thread.
     unsafe {
         let mut own: libc::Dl_info = std::mem::zeroed();
-        if nccl_setting(PROFILER).is_none() && libc::dladdr((&raw const PLUGIN).cast(), &raw mut own) != 0 {
+        if nccl_setting(PROFILER).is_none() && libc::dladdr(version_3.as_ptr().cast(), &raw mut own) != 0 {
             std::env::set_var(PROFILER, OsStr::from_bytes(CStr::from_ptr(own.dli_fname).to_bytes()));
         }
     }

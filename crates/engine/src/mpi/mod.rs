@@ -1,4 +1,4 @@
-//! The engine's view of MPI, on the `mpi` crate.
+//! The engine's view of MPI, through the layer that the rank has loaded for its MPI's family.
 
 mod collectives;
 mod communicator;

@@ -1,4 +1,4 @@
-//! Builds the rank program, once for each family.
+//! Builds the layer on the `mpi` crate, once for each family.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -27,10 +27,10 @@ fn build(headers: &Headers, out: &Path) -> Vec<u8> {
     // mpi-sys does not notice that its headers have changed, so a setting of its own keeps each family's build apart.
     let apart = format!("package.mpi-sys.opt-level={}", if headers.family == FAMILIES[0] { "2" } else { "'s'" });
     let library = SharedLibrary {
-        source: Path::new(collscope_rank::SOURCE),
-        name: "collscope_rank",
-        features: if cfg!(feature = "cuda") { "cuda" } else { "mpi" },
-        settings: &["panic='abort'", &apart],
+        source: Path::new(collscope_mpi::SOURCE),
+        name: "collscope_mpi",
+        features: "layer",
+        settings: &["panic='abort'", "package.collscope-mpi.opt-level=2", &apart],
         linker_flags: &[],
         compiler: Some(&compiler_without_libraries(headers, out)),
     };

@@ -3,10 +3,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_int};
-use std::mem::zeroed;
 use std::ptr::null_mut;
 
-use mpi::ffi;
+use collscope_mpi::ffi::{self, Handle, table};
 
 use crate::error::Error;
 use crate::wire::Parameter;
@@ -24,7 +23,7 @@ pub fn parameters(names: Vec<String>) -> BTreeMap<String, Parameter> {
 fn start() -> bool {
     let mut level = 0;
     // SAFETY: the tool interface may start before MPI does, and any number of times.
-    unsafe { ffi::PMPI_T_init_thread(ffi::RSMPI_THREAD_SINGLE, &raw mut level) == 0 }
+    unsafe { ffi::PMPI_T_init_thread(table().thread_single, &raw mut level) == 0 }
 }
 
 /// Sets a variable that is an `int`, and returns what it was.
@@ -33,7 +32,7 @@ pub fn replace_parameter(name: &str, value: i32) -> Result<i32, Error> {
     let after = [i64::from(value), 0];
     // SAFETY: the variable is one number, and both arrays have room for one of any width.
     let is_set = unsafe {
-        let mut handle = zeroed();
+        let mut handle = Handle::default();
         start()
             && ffi::PMPI_T_cvar_get_index(text.as_ptr(), &raw mut index) == 0
             && ffi::PMPI_T_cvar_handle_alloc(index, null_mut(), &raw mut handle, &raw mut count) == 0
@@ -51,7 +50,7 @@ fn read(name: &str) -> Option<Parameter> {
     // SAFETY: each pointer is to a value of the type that the call writes, or is null with a length of 0.
     unsafe {
         (ffi::PMPI_T_cvar_get_index(name.as_ptr(), &raw mut index) == 0).then_some(())?;
-        let (mut datatype, mut list) = (zeroed::<ffi::MPI_Datatype>(), zeroed::<ffi::MPI_T_enum>());
+        let (mut datatype, mut list) = (Handle::default(), Handle::default());
         let [name_length, verbosity, text_length, binding, scope] = unused.each_mut().map(std::ptr::from_mut);
         ffi::PMPI_T_cvar_get_info(
             index,
@@ -65,14 +64,14 @@ fn read(name: &str) -> Option<Parameter> {
             binding,
             scope,
         );
-        let (mut value, mut handle, mut count) = (None, zeroed(), 0);
+        let (mut value, mut handle, mut count) = (None, Handle::default(), 0);
         if ffi::PMPI_T_cvar_handle_alloc(index, null_mut(), &raw mut handle, &raw mut count) == 0 && count == 1 {
             // Numbers and booleans of any width fit, and all supported processors are little-endian.
             let mut word = [0_i64; 2];
             value = (ffi::PMPI_T_cvar_read(handle, word.as_mut_ptr().cast()) == 0).then_some(word[0] as i32);
         }
         let mut items: c_int = 0;
-        if !list.is_null() {
+        if list != Handle::default() {
             ffi::PMPI_T_enum_get_info(list, &raw mut items, null_mut(), &mut 0);
         }
         let choice = |item| {

@@ -1,7 +1,6 @@
-//! The one function that the executable calls.
-#![allow(unsafe_code)]
+//! What a rank's process does once it has loaded its MPI.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::c_int;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -13,27 +12,25 @@ use crate::mpi::LinkedMpi;
 use crate::wire::{self, MpiDescription, RankRequest};
 
 /// The exit status of a rank that could not go on.
-const FAILED: c_int = 4;
+pub const FAILED: c_int = 4;
 
-/// Carries out a `RankRequest`, and returns the process's exit status.
-///
-/// # Safety
-/// `request` must point at a C string.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn collscope_rank_main(request: *const c_char) -> c_int {
-    // SAFETY: the caller's promise.
-    let request = unsafe { CStr::from_ptr(request) }.to_bytes();
-    let mpi = LinkedMpi::default();
-    let outcome = match wire::from_word(request) {
-        Some(RankRequest::Run(config)) if !config.legal_calls.is_empty() => {
-            crate::mpi::check_legal_calls(&config);
+/// Returns the process's exit status.
+pub fn run_rank_request(request: &RankRequest) -> c_int {
+    // Unwinding would free buffers and communicators, and that can wait for ever for the other ranks.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    let outcome = match request {
+        RankRequest::Run(config) if !config.legal_calls.is_empty() => {
+            crate::mpi::check_legal_calls(config);
             return 0;
         }
-        Some(RankRequest::Run(config)) => engine::run_rank(&mpi, &config),
-        Some(RankRequest::DescribeMpi { ask_about_gpus, parameters, .. }) => {
-            describe(&mpi, ask_about_gpus, parameters).map(Ok)
+        RankRequest::Run(config) => engine::run_rank(&LinkedMpi, config),
+        RankRequest::DescribeMpi { ask_about_gpus, parameters, .. } => {
+            describe(&LinkedMpi, *ask_about_gpus, parameters.clone()).map(Ok)
         }
-        None => Err(io::Error::other("the request is from another version of collscope")),
     };
     match outcome {
         Ok(Ok(())) => 0,
@@ -57,7 +54,7 @@ fn describe(mpi: &LinkedMpi, ask_about_gpus: Option<Vendor>, parameters: Vec<Str
     if let Some(vendor) = ask_about_gpus {
         // Open MPI 5 says no unless there is a CUDA context when it starts.
         #[cfg(feature = "cuda")]
-        let _context = collscope_engine::gpu::Device::open(0);
+        let _context = crate::gpu::Device::open(0);
         description.claims_gpu_support = mpi.init().claims_gpu_support(vendor);
         mpi.finalize();
     }

@@ -9,9 +9,7 @@ use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use mpi::ffi;
-use mpi::raw::AsRaw;
-use mpi::topology::{Communicator as _, SimpleCommunicator};
+use collscope_mpi::ffi::{self, Handle, table};
 
 use super::collectives::MpiCollectives;
 use super::implementation::{Implementation, library_name};
@@ -31,30 +29,42 @@ const NAP: Duration = Duration::from_millis(2);
 pub struct Communicator {
     rank: Rank,
     size: usize,
-    control: ffi::MPI_Comm,
-    data: ffi::MPI_Comm,
+    control: Handle,
+    data: Handle,
     implementation: Implementation,
     transport: TransportClaim,
 }
 
 /// A message that is under way. It must not outlive its buffer, so an early return cancels it.
-struct Request(ffi::MPI_Request);
+struct Request(Handle);
 
 fn count(length: usize) -> c_int {
     c_int::try_from(length).expect("messages are below 2 GiB")
 }
 
+/// The communicator must be live.
+pub fn rank_and_size(comm: Handle) -> (Rank, usize) {
+    let (mut rank, mut size) = (0, 0);
+    // SAFETY: each call writes one int.
+    unsafe {
+        ffi::PMPI_Comm_rank(comm, &raw mut rank);
+        ffi::PMPI_Comm_size(comm, &raw mut size);
+    }
+    (rank as Rank, size as usize)
+}
+
 impl Communicator {
-    /// Every member calls this.
-    pub fn duplicating(
-        members: &SimpleCommunicator,
-        implementation: Implementation,
-        transport: TransportClaim,
-    ) -> Self {
-        let [control, data] = [(); 2].map(|()| ManuallyDrop::new(members.duplicate()).as_raw());
-        // SAFETY: `data` is a live communicator and the handler is predefined.
-        unsafe { ffi::PMPI_Comm_set_errhandler(data, ffi::RSMPI_ERRORS_RETURN) };
-        Self { rank: members.rank() as Rank, size: members.size() as usize, control, data, implementation, transport }
+    /// Every rank calls this, once MPI has started.
+    pub fn of_world(implementation: Implementation, transport: TransportClaim) -> Self {
+        let (mut control, mut data) = (Handle::default(), Handle::default());
+        // SAFETY: the communicators are live and the handler is predefined.
+        unsafe {
+            ffi::PMPI_Comm_dup(table().comm_world, &raw mut control);
+            ffi::PMPI_Comm_dup(table().comm_world, &raw mut data);
+            ffi::PMPI_Comm_set_errhandler(data, table().errors_return);
+        }
+        let (rank, size) = rank_and_size(control);
+        Self { rank, size, control, data, implementation, transport }
     }
 
     fn collectives(&self, backend: Backend) -> MpiCollectives {
@@ -63,7 +73,7 @@ impl Communicator {
 
     fn broadcast_in_place(&self, bytes: &mut [u8]) {
         // SAFETY: the count is the slice's length.
-        unsafe { ffi::PMPI_Bcast(bytes.as_mut_ptr().cast(), count(bytes.len()), ffi::RSMPI_UINT8_T, 0, self.control) };
+        unsafe { ffi::PMPI_Bcast(bytes.as_mut_ptr().cast(), count(bytes.len()), table().uint8, 0, self.control) };
     }
 
     fn broadcast_length(&self, length: usize) -> usize {
@@ -80,7 +90,7 @@ fn nap_until_done(mut request: Request, nap: impl Fn() -> Duration) {
         // One test may only fetch the message, and the next one match it.
         for _ in 0..2 {
             // SAFETY: the request is live or null.
-            unsafe { ffi::PMPI_Test(&raw mut request.0, &raw mut is_done, ffi::RSMPI_STATUS_IGNORE) };
+            unsafe { ffi::PMPI_Test(&raw mut request.0, &raw mut is_done, table().status_ignore) };
         }
     }
 }
@@ -111,7 +121,7 @@ impl World for Communicator {
         let mut lengths: Vec<c_int> = vec![0; if self.rank == 0 { self.size } else { 0 }];
         // SAFETY: rank 0, the only receiver, has room for one length per rank.
         unsafe {
-            let int = ffi::RSMPI_INT32_T;
+            let int = table().int32;
             ffi::PMPI_Gather(
                 (&raw const own_length).cast(),
                 1,
@@ -132,7 +142,7 @@ impl World for Communicator {
         let mut all = vec![0u8; total];
         // SAFETY: `starts` and `lengths` tile `all`.
         unsafe {
-            let byte = ffi::RSMPI_UINT8_T;
+            let byte = table().uint8;
             let (send, receive) = (own.as_ptr().cast(), all.as_mut_ptr().cast());
             ffi::PMPI_Gatherv(
                 send,
@@ -160,7 +170,7 @@ impl World for Communicator {
         let mut own = vec![0u8; length];
         // SAFETY: rank 0 holds `length` bytes for each rank, and each rank has room for its own.
         unsafe {
-            let (byte, length) = (ffi::RSMPI_UINT8_T, count(length));
+            let (byte, length) = (table().uint8, count(length));
             ffi::PMPI_Scatter(
                 all.as_ptr().cast(),
                 length,
@@ -180,7 +190,7 @@ impl World for Communicator {
         // SAFETY: both buffers hold `values.len()` elements.
         unsafe {
             let (send, receive) = (values.as_ptr().cast(), largest.as_mut_ptr().cast());
-            ffi::PMPI_Allreduce(send, receive, count(values.len()), ffi::RSMPI_INT64_T, ffi::RSMPI_MAX, self.control);
+            ffi::PMPI_Allreduce(send, receive, count(values.len()), table().int64, table().max, self.control);
         }
         largest
     }
@@ -188,7 +198,7 @@ impl World for Communicator {
     fn sleep_until_rank_0_calls(&self) {
         let (mut byte, mut request) = (0u8, Request::none());
         // SAFETY: the byte outlives the request, which is over when `nap_until_done` returns.
-        unsafe { ffi::PMPI_Ibcast((&raw mut byte).cast(), 1, ffi::RSMPI_UINT8_T, 0, self.control, &raw mut request.0) };
+        unsafe { ffi::PMPI_Ibcast((&raw mut byte).cast(), 1, table().uint8, 0, self.control, &raw mut request.0) };
         nap_until_done(request, || if self.rank > 0 { NAP } else { Duration::ZERO });
     }
 
@@ -203,7 +213,7 @@ impl World for Communicator {
 
     fn send_pair(&self, peer: Rank, pair: [i64; 2]) {
         // SAFETY: the buffer holds two elements.
-        unsafe { ffi::PMPI_Send(pair.as_ptr().cast(), 2, ffi::RSMPI_INT64_T, count(peer), 0, self.control) };
+        unsafe { ffi::PMPI_Send(pair.as_ptr().cast(), 2, table().int64, count(peer), 0, self.control) };
     }
 
     fn receive_pair(&self, peer: Rank) -> [i64; 2] {
@@ -211,7 +221,7 @@ impl World for Communicator {
         // SAFETY: the buffer holds two elements.
         unsafe {
             let buffer = pair.as_mut_ptr().cast();
-            ffi::PMPI_Recv(buffer, 2, ffi::RSMPI_INT64_T, count(peer), 0, self.control, ffi::RSMPI_STATUS_IGNORE);
+            ffi::PMPI_Recv(buffer, 2, table().int64, count(peer), 0, self.control, table().status_ignore);
         }
         pair
     }
@@ -259,7 +269,7 @@ impl MpiComm for Communicator {
         let (mut incoming, mut outgoing) = (Request::none(), Request::none());
         // SAFETY: both slices stay borrowed until the requests are dropped, which ends them.
         unsafe {
-            let byte = ffi::RSMPI_UINT8_T;
+            let byte = table().uint8;
             if !receive.is_empty() {
                 let (buffer, length) = (receive.as_mut_ptr().cast(), count(receive.len()));
                 checked(ffi::MPI_Irecv(buffer, length, byte, count(from), RING_TAG, self.data, &raw mut incoming.0))?;
@@ -279,7 +289,7 @@ impl MpiComm for Communicator {
         let mut total = 0f64;
         let (send, receive) = ((&raw const own).cast(), (&raw mut total).cast());
         // SAFETY: each pointer is to one double.
-        checked(unsafe { ffi::MPI_Reduce(send, receive, 1, ffi::RSMPI_DOUBLE, ffi::RSMPI_SUM, 0, self.data) })?;
+        checked(unsafe { ffi::MPI_Reduce(send, receive, 1, table().double, table().sum, 0, self.data) })?;
         Ok(total)
     }
 
@@ -302,14 +312,13 @@ impl MpiComm for Communicator {
 
 impl Request {
     fn none() -> Self {
-        // SAFETY: this static is a constant.
-        Self(unsafe { ffi::RSMPI_REQUEST_NULL })
+        Self(table().request_null)
     }
 
     fn wait(self) -> Result<(), Error> {
         let mut request = ManuallyDrop::new(self);
         // SAFETY: the request is null or live, and this ends it.
-        checked(unsafe { ffi::MPI_Wait(&raw mut request.0, ffi::RSMPI_STATUS_IGNORE) })
+        checked(unsafe { ffi::MPI_Wait(&raw mut request.0, table().status_ignore) })
     }
 }
 
@@ -317,9 +326,9 @@ impl Drop for Request {
     fn drop(&mut self) {
         // SAFETY: a request that is not null is live.
         unsafe {
-            if self.0 != ffi::RSMPI_REQUEST_NULL {
+            if self.0 != table().request_null {
                 ffi::PMPI_Cancel(&raw mut self.0);
-                ffi::PMPI_Wait(&raw mut self.0, ffi::RSMPI_STATUS_IGNORE);
+                ffi::PMPI_Wait(&raw mut self.0, table().status_ignore);
             }
         }
     }

@@ -1,11 +1,9 @@
 //! The MPI library's own collectives, blocking and non-blocking.
-//!
-//! This goes through `mpi::ffi`, because the safe layer has no in-place calls and drops return codes.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
 
-use mpi::ffi;
+use collscope_mpi::ffi::{self, Handle, table};
 use strum::VariantArray;
 
 use super::implementation::Implementation;
@@ -20,28 +18,29 @@ const OPS: [Op; 4] = [Op::Sum, Op::Prod, Op::Min, Op::Max];
 
 /// `MPI_IN_PLACE` is a macro, which the bindings lack. MPICH and its relatives, whose handles are
 /// ints, define it as -1; Open MPI and the standard ABI, whose handles are pointers, as 1.
-pub const IN_PLACE: *mut c_void =
-    std::ptr::without_provenance_mut(if size_of::<ffi::MPI_Comm>() == size_of::<c_int>() { usize::MAX } else { 1 });
+pub fn in_place() -> *mut c_void {
+    std::ptr::without_provenance_mut(if table().handles_are_ints { usize::MAX } else { 1 })
+}
 
 /// The library's collectives on one communicator.
 pub struct MpiCollectives {
-    comm: ffi::MPI_Comm,
+    comm: Handle,
     implementation: Implementation,
     completion: Completion,
     endpoint: Endpoint,
     /// By type and reduction. They are looked up beforehand, so that a timed call only indexes them.
-    handles: [[(ffi::MPI_Datatype, ffi::MPI_Op); Op::VARIANTS.len()]; DataType::VARIANTS.len()],
+    handles: [[(Handle, Handle); Op::VARIANTS.len()]; DataType::VARIANTS.len()],
     /// For the `all-to-all-v` at hand: the counts and starts of the blocks to send, and then of those to receive.
     uneven: [Vec<c_int>; 4],
     /// The requests of the call that is posted.
-    posted: Vec<ffi::MPI_Request>,
+    posted: Vec<Handle>,
 }
 
 unsafe extern "C" fn reduce_halves<const INDEX: usize>(
     from: *mut c_void,
     into: *mut c_void,
     count: *mut c_int,
-    _: *mut ffi::MPI_Datatype,
+    _: *mut c_void,
 ) {
     let dtype = if INDEX < OPS.len() { DataType::F16 } else { DataType::Bf16 };
     // SAFETY: MPI passes two separate arrays of `count` 16-bit elements, and a count of 0 is left out.
@@ -56,29 +55,26 @@ unsafe extern "C" fn reduce_halves<const INDEX: usize>(
 }
 
 /// MPI has no 16-bit floats, so `half_ops` reduce them: f16's in the order of `OPS`, then bf16's.
-fn handles(dtype: DataType, op: Op, half_ops: &[ffi::MPI_Op; 8]) -> (ffi::MPI_Datatype, ffi::MPI_Op) {
+fn handles(dtype: DataType, op: Op, half_ops: &[Handle; 8]) -> (Handle, Handle) {
     let op = OPS.iter().position(|&known| known == op).unwrap_or(0);
-    // SAFETY: these statics are constants.
-    unsafe {
-        let builtin = [ffi::RSMPI_SUM, ffi::RSMPI_PROD, ffi::RSMPI_MIN, ffi::RSMPI_MAX][op];
-        match dtype {
-            DataType::I8 => (ffi::RSMPI_INT8_T, builtin),
-            // No case with 8-bit floats is planned here.
-            DataType::U8 | DataType::F8e4m3 | DataType::F8e5m2 => (ffi::RSMPI_UINT8_T, builtin),
-            DataType::I32 => (ffi::RSMPI_INT32_T, builtin),
-            DataType::U32 => (ffi::RSMPI_UINT32_T, builtin),
-            DataType::I64 => (ffi::RSMPI_INT64_T, builtin),
-            DataType::U64 => (ffi::RSMPI_UINT64_T, builtin),
-            DataType::F16 => (ffi::RSMPI_UINT16_T, half_ops[op]),
-            DataType::Bf16 => (ffi::RSMPI_UINT16_T, half_ops[OPS.len() + op]),
-            DataType::F32 => (ffi::RSMPI_FLOAT, builtin),
-            DataType::F64 => (ffi::RSMPI_DOUBLE, builtin),
-        }
+    let builtin = [table().sum, table().prod, table().min, table().max][op];
+    match dtype {
+        DataType::I8 => (table().int8, builtin),
+        // No case with 8-bit floats is planned here.
+        DataType::U8 | DataType::F8e4m3 | DataType::F8e5m2 => (table().uint8, builtin),
+        DataType::I32 => (table().int32, builtin),
+        DataType::U32 => (table().uint32, builtin),
+        DataType::I64 => (table().int64, builtin),
+        DataType::U64 => (table().uint64, builtin),
+        DataType::F16 => (table().uint16, half_ops[op]),
+        DataType::Bf16 => (table().uint16, half_ops[OPS.len() + op]),
+        DataType::F32 => (table().float, builtin),
+        DataType::F64 => (table().double, builtin),
     }
 }
 
 impl MpiCollectives {
-    pub fn new(comm: ffi::MPI_Comm, world: &dyn World, backend: Backend, implementation: Implementation) -> Self {
+    pub fn new(comm: Handle, world: &dyn World, backend: Backend, implementation: Implementation) -> Self {
         let endpoint = Endpoint { memory: backend.memory(), rank: world.rank(), ranks: world.size() };
         let functions = [
             reduce_halves::<0>,
@@ -92,8 +88,8 @@ impl MpiCollectives {
         ];
         // SAFETY: MPI is running, and each function has the signature of a user operation.
         let half_ops = functions.map(|function| unsafe {
-            let mut op = ffi::RSMPI_SUM;
-            ffi::PMPI_Op_create(Some(function), 1, &raw mut op);
+            let mut op = table().sum;
+            ffi::PMPI_Op_create(function, 1, &raw mut op);
             op
         });
         let handles = std::array::from_fn(|dtype| {
@@ -113,18 +109,13 @@ impl MpiCollectives {
     /// # Safety
     /// As for `Collectives::start`.
     #[inline(never)]
-    unsafe fn send_recv<const WAITS: bool>(
-        &mut self,
-        call: &Call,
-        count: c_int,
-        dtype: ffi::MPI_Datatype,
-    ) -> Result<(), Error> {
+    unsafe fn send_recv<const WAITS: bool>(&mut self, call: &Call, count: c_int, dtype: Handle) -> Result<(), Error> {
         let (rank, ranks) = (call.arguments().rank_layout.rank as c_int, call.arguments().rank_layout.ranks as c_int);
         let (next, previous) = ((rank + 1) % ranks, (rank + ranks - 1) % ranks);
-        let (input, output, comm) = (call.input().cast(), call.output().cast(), self.comm);
+        let (input, output, comm) = (call.input().cast::<c_void>(), call.output().cast::<c_void>(), self.comm);
         // SAFETY: a `Call` points at `count` elements of input and output, and both requests end here or in `wait_for_posted`.
         unsafe {
-            let ignore = ffi::RSMPI_STATUS_IGNORE;
+            let ignore = table().status_ignore;
             if call.arguments().in_place {
                 checked(ffi::MPI_Sendrecv_replace(output, count, dtype, next, 0, previous, 0, comm, ignore))
             } else if self.completion == Completion::Blocking {
@@ -132,14 +123,14 @@ impl MpiCollectives {
                     input, count, dtype, next, 0, output, count, dtype, previous, 0, comm, ignore,
                 ))
             } else {
-                let mut requests = [ffi::RSMPI_REQUEST_NULL; 2];
+                let mut requests = [table().request_null; 2];
                 checked(ffi::MPI_Irecv(output, count, dtype, previous, 0, comm, &raw mut requests[0]))?;
                 checked(ffi::MPI_Isend(input, count, dtype, next, 0, comm, &raw mut requests[1]))?;
                 if !WAITS {
                     self.posted.extend(requests);
                     return Ok(());
                 }
-                checked(ffi::MPI_Waitall(2, requests.as_mut_ptr(), ffi::RSMPI_STATUSES_IGNORE))
+                checked(ffi::MPI_Waitall(&mut requests))
             }
         }
     }
@@ -201,17 +192,15 @@ impl Collectives for MpiCollectives {
 
     unsafe fn transfer(&mut self, transfer: &Transfer) -> Result<(), Error> {
         let (buffer, count, peer) = (
-            transfer.address().cast(),
+            transfer.address().cast::<c_void>(),
             c_int::try_from(transfer.bytes()).expect("links send far less than 2 GiB"),
             transfer.peer() as c_int,
         );
         // SAFETY: a `Transfer` points at that many bytes.
         checked(unsafe {
             match transfer.side() {
-                Side::Send => ffi::MPI_Send(buffer, count, ffi::RSMPI_UINT8_T, peer, 0, self.comm),
-                Side::Receive => {
-                    ffi::MPI_Recv(buffer, count, ffi::RSMPI_UINT8_T, peer, 0, self.comm, ffi::RSMPI_STATUS_IGNORE)
-                }
+                Side::Send => ffi::MPI_Send(buffer, count, table().uint8, peer, 0, self.comm),
+                Side::Receive => ffi::MPI_Recv(buffer, count, table().uint8, peer, 0, self.comm, table().status_ignore),
             }
         })
     }
@@ -238,11 +227,9 @@ impl Collectives for MpiCollectives {
     }
 
     fn is_posted_over(&mut self) -> Result<bool, Error> {
-        let (requests, mut is_over) = (self.posted.as_mut_ptr(), 0);
+        let mut is_over = 0;
         // SAFETY: each request is live, or null once it has ended.
-        checked(unsafe {
-            ffi::MPI_Testall(self.posted.len() as c_int, requests, &raw mut is_over, ffi::RSMPI_STATUSES_IGNORE)
-        })?;
+        checked(unsafe { ffi::MPI_Testall(&mut self.posted, &mut is_over) })?;
         Ok(is_over != 0)
     }
 
@@ -250,7 +237,7 @@ impl Collectives for MpiCollectives {
         // SAFETY: each request is live or null, and this ends it.
         self.posted
             .drain(..)
-            .try_for_each(|mut request| checked(unsafe { ffi::MPI_Wait(&raw mut request, ffi::RSMPI_STATUS_IGNORE) }))
+            .try_for_each(|mut request| checked(unsafe { ffi::MPI_Wait(&raw mut request, table().status_ignore) }))
     }
 }
 
@@ -266,7 +253,7 @@ impl MpiCollectives {
         let (input, output) = (call.input().cast::<c_void>(), call.output().cast::<c_void>());
         let in_place_here = call.arguments().in_place
             && (call.arguments().rank_layout.is_root() || !call.arguments().collective.rules().rooted);
-        let [send, scattered] = if in_place_here { [IN_PLACE; 2] } else { [input, output] };
+        let [send, scattered] = if in_place_here { [in_place(); 2] } else { [input, output] };
 
         macro_rules! either {
             ($blocking:ident, $nonblocking:ident $(, $argument:expr)*) => {
@@ -276,10 +263,10 @@ impl MpiCollectives {
                     if self.completion == Completion::Blocking {
                         checked(ffi::$blocking($($argument,)* self.comm))
                     } else {
-                        let mut request = ffi::RSMPI_REQUEST_NULL;
+                        let mut request = table().request_null;
                         checked(ffi::$nonblocking($($argument,)* self.comm, &raw mut request))?;
                         if WAITS {
-                            checked(ffi::MPI_Wait(&raw mut request, ffi::RSMPI_STATUS_IGNORE))
+                            checked(ffi::MPI_Wait(&raw mut request, table().status_ignore))
                         } else {
                             self.posted.push(request);
                             Ok(())

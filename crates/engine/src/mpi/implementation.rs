@@ -5,8 +5,9 @@ use std::ffi::{CStr, OsStr, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::model::Vendor;
+use collscope_mpi::ffi;
 
+use crate::model::Vendor;
 use crate::text::printable;
 
 /// The libraries that need special treatment.
@@ -19,8 +20,16 @@ pub enum Implementation {
 }
 
 /// MPI allows this call before it starts.
+pub fn library_description() -> String {
+    // `MPI_MAX_LIBRARY_VERSION_STRING` is 8,192 in the MPICH family, and less in Open MPI.
+    let (mut text, mut length) = (vec![0_u8; 1 << 16], 0);
+    // SAFETY: the buffer is longer than MPI requires.
+    unsafe { ffi::PMPI_Get_library_version(text.as_mut_ptr().cast(), &raw mut length) };
+    String::from_utf8_lossy(&text[..length as usize]).into()
+}
+
 pub fn library_name() -> String {
-    let description = mpi::environment::library_version().unwrap_or_default();
+    let description = library_description();
     let first = description.split([',', '\n', '\0']).next().unwrap_or_default();
     printable(first).replace("Version:", "").split_whitespace().collect::<Vec<_>>().join(" ")
 }
@@ -29,7 +38,7 @@ pub fn library_path() -> Option<PathBuf> {
     // SAFETY: all zeros is a valid `Dl_info`, and on success it names a file that stays loaded.
     let name = unsafe {
         let mut found: libc::Dl_info = std::mem::zeroed();
-        let is_known = libc::dladdr(mpi::ffi::PMPI_Get_library_version as *const _, &raw mut found) != 0;
+        let is_known = libc::dladdr(ffi::table().own_function as *const _, &raw mut found) != 0;
         is_known.then(|| CStr::from_ptr(found.dli_fname))?
     };
     Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize().ok()

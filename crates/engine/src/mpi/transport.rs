@@ -7,7 +7,7 @@ use std::io::{self, Read, Seek, Write};
 
 use libloading::os::unix::Library;
 
-use super::implementation::Implementation;
+use super::implementation::{Implementation, library_description};
 use crate::backend::TransportClaim;
 use crate::text::printable;
 
@@ -30,7 +30,7 @@ pub fn claim_during<T>(implementation: Implementation, init: impl FnOnce() -> T)
         let started = init();
         return (started, of_open_mpi());
     }
-    let description = mpi::environment::library_version().unwrap_or_default();
+    let description = library_description();
     let device = description.lines().find_map(|line| line.strip_prefix("MPICH Device:")).unwrap_or_default().trim();
     // These name libfabric's provider only in what they print as they start.
     let asking = match implementation {

@@ -6,15 +6,14 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use mpi::datatype::{UncommittedUserDatatype, UserDatatype};
-use mpi::ffi;
-use mpi::raw::AsRaw;
-use mpi::topology::{Color, Communicator as _, SimpleCommunicator};
-use mpi::traits::Equivalence;
+use collscope_mpi::ffi::{self, Handle, table};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-use super::collectives::IN_PLACE;
+use super::collectives::in_place;
+use super::communicator::rank_and_size;
+use super::library::{LinkedMpi, start};
 use super::status::checked;
+use crate::backend::Mpi;
 use crate::collective::Collective;
 use crate::engine::Diagnostics;
 use crate::error::Error;
@@ -32,30 +31,39 @@ static ELEMENT: [AtomicUsize; 2] = [const { AtomicUsize::new(1) }; 2];
 /// How one buffer holds a block of integers.
 struct Typed {
     count: c_int,
-    handle: ffi::MPI_Datatype,
+    handle: Handle,
     stride: usize,
-    _owned: Option<UserDatatype>,
 }
 
 impl Typed {
     fn new(shape: Option<Shape>, integers: usize) -> Self {
-        let (integer, count) = (u32::equivalent_datatype(), integers as c_int);
-        let resized = |inner: &UncommittedUserDatatype, integers: usize| {
-            let mut handle = integer.as_raw();
-            // SAFETY: the inner type is live, and the new one is owned from here on.
-            unsafe {
-                ffi::PMPI_Type_create_resized(inner.as_raw(), 0, (8 * integers) as ffi::MPI_Aint, &raw mut handle);
-                <UncommittedUserDatatype as mpi::raw::FromRaw>::from_raw(handle).commit()
-            }
+        let (integer, count) = (table().uint32, integers as c_int);
+        let Some(shape) = shape else { return Self { count, handle: integer, stride: 1 } };
+        // The job is short, so no type is freed.
+        let (mut inner, mut handle) = (Handle::default(), Handle::default());
+        // SAFETY: each type is made from a live one.
+        let (count, stride) = unsafe {
+            let (count, stride) = match shape {
+                Shape::Triples | Shape::Whole => {
+                    let length = if shape == Shape::Whole { count } else { 3 };
+                    ffi::PMPI_Type_contiguous(length, integer, &raw mut handle);
+                    (if shape == Shape::Whole { 1 } else { count / 3 }, 1)
+                }
+                Shape::Vector => {
+                    ffi::PMPI_Type_vector(count, 1, 2, integer, &raw mut inner);
+                    ffi::PMPI_Type_create_resized(inner, 0, 8 * integers as isize, &raw mut handle);
+                    (1, 2)
+                }
+                Shape::Resized => {
+                    ffi::PMPI_Type_contiguous(1, integer, &raw mut inner);
+                    ffi::PMPI_Type_create_resized(inner, 0, 8, &raw mut handle);
+                    (count, 2)
+                }
+            };
+            ffi::PMPI_Type_commit(&raw mut handle);
+            (count, stride)
         };
-        let (count, stride, owned) = match shape {
-            None => return Self { count, handle: integer.as_raw(), stride: 1, _owned: None },
-            Some(Shape::Triples) => (count / 3, 1, UserDatatype::contiguous(3, &integer)),
-            Some(Shape::Whole) => (1, 1, UserDatatype::contiguous(count, &integer)),
-            Some(Shape::Vector) => (1, 2, resized(&UncommittedUserDatatype::vector(count, 1, 2, &integer), integers)),
-            Some(Shape::Resized) => (count, 2, resized(&UncommittedUserDatatype::contiguous(1, &integer), 1)),
-        };
-        Self { count, handle: owned.as_raw(), stride, _owned: Some(owned) }
+        Self { count, handle, stride }
     }
 
     fn buffer(&self, integers: usize, value: impl Fn(usize) -> u32) -> Vec<u32> {
@@ -77,7 +85,7 @@ fn interval(first: usize, end: usize) -> u32 {
 }
 
 /// Joins two intervals, if the left one ends where the right one begins. That is associative and not commutative.
-unsafe extern "C" fn join(left: *mut c_void, right: *mut c_void, count: *mut c_int, _: *mut ffi::MPI_Datatype) {
+unsafe extern "C" fn join(left: *mut c_void, right: *mut c_void, count: *mut c_int, _: *mut c_void) {
     // SAFETY: MPI passes two arrays of `count` integers.
     unsafe {
         for index in 0..*count as usize {
@@ -89,7 +97,7 @@ unsafe extern "C" fn join(left: *mut c_void, right: *mut c_void, count: *mut c_i
 }
 
 /// MPI's own sum takes no derived type.
-unsafe extern "C" fn add(from: *mut c_void, into: *mut c_void, count: *mut c_int, _: *mut ffi::MPI_Datatype) {
+unsafe extern "C" fn add(from: *mut c_void, into: *mut c_void, count: *mut c_int, _: *mut c_void) {
     let [integers, stride] = ELEMENT.each_ref().map(|number| number.load(Relaxed));
     // SAFETY: MPI passes two arrays of `count` elements, which `ELEMENT` describes.
     unsafe {
@@ -101,19 +109,18 @@ unsafe extern "C" fn add(from: *mut c_void, into: *mut c_void, count: *mut c_int
 }
 
 /// A handle that the bindings lack, because it is a macro: a number in MPICH's family, and a symbol's address in Open MPI.
-fn predefined<T>(in_mpich: usize, in_open_mpi: &CStr) -> T {
-    // SAFETY: `T` is a handle, which is an `int` or a pointer, and both processors are little-endian.
-    unsafe {
-        let is_mpich = size_of::<T>() == size_of::<c_int>();
-        let word = if is_mpich { in_mpich } else { libc::dlsym(libc::RTLD_DEFAULT, in_open_mpi.as_ptr()) as usize };
-        std::mem::transmute_copy(&word)
+fn predefined(in_mpich: usize, in_open_mpi: &CStr) -> Handle {
+    if table().handles_are_ints {
+        return Handle(in_mpich);
     }
+    // SAFETY: this only looks a name up.
+    Handle(unsafe { libc::dlsym(libc::RTLD_DEFAULT, in_open_mpi.as_ptr()) } as usize)
 }
 
 /// One rank's part in one call.
 struct Member {
     call: LegalCall,
-    comm: ffi::MPI_Comm,
+    comm: Handle,
     rank: usize,
     ranks: usize,
 }
@@ -168,12 +175,12 @@ impl Member {
         // SAFETY: the buffers hold those counts of those types for each rank, and the junk is in arguments that MPI ignores.
         checked(unsafe {
             match form {
-                CallForm::InPlace => (sent.count, sent.handle) = (0, ffi::RSMPI_DATATYPE_NULL),
-                CallForm::InPlaceWithJunkType => (sent.count, sent.handle) = (0, std::mem::zeroed()),
+                CallForm::InPlace => (sent.count, sent.handle) = (0, table().datatype_null),
+                CallForm::InPlaceWithJunkType => (sent.count, sent.handle) = (0, Handle::default()),
                 CallForm::InPlaceWithJunkCount if self.rank == 0 => sent.count = 0,
                 _ => {}
             }
-            let input = if form.is_in_place() { IN_PLACE.cast_const() } else { input.as_ptr().cast() };
+            let input = if form.is_in_place() { in_place().cast_const() } else { input.as_ptr().cast() };
             let function = if is_gather { ffi::MPI_Allgather } else { ffi::MPI_Alltoall };
             function(
                 input,
@@ -193,8 +200,7 @@ impl Member {
         let LegalCall { collective, form, .. } = self.call;
         let mut typed = self.typed(true);
         let mut count = self.call.count;
-        // SAFETY: it is a constant.
-        let mut op = unsafe { ffi::RSMPI_SUM };
+        let mut op = table().sum;
         let is_ordered = matches!(form, CallForm::NotCommutative | CallForm::NotCommutativeInPlace);
         if form == CallForm::MaxLoc {
             // A pair has 12 bytes, and takes four integers of the buffer.
@@ -205,9 +211,7 @@ impl Member {
             ELEMENT[0].store(count / (typed.count as usize).max(1), Relaxed);
             ELEMENT[1].store(typed.stride, Relaxed);
             // SAFETY: both have the signature of a user operation.
-            unsafe {
-                ffi::PMPI_Op_create(Some(if is_ordered { join } else { add }), (!is_ordered).into(), &raw mut op)
-            };
+            unsafe { ffi::PMPI_Op_create(if is_ordered { join } else { add }, (!is_ordered).into(), &raw mut op) };
         }
         let (is_scatter, has_result) =
             (collective == Collective::ReduceScatter, collective != Collective::Reduce || self.rank == self.root());
@@ -216,7 +220,7 @@ impl Member {
         let is_in_place = form.is_in_place() && has_result;
         let mut output = if is_in_place { input.clone() } else { typed.buffer(count, |_| GAP) };
         let (from, into) =
-            (if is_in_place { IN_PLACE.cast_const() } else { input.as_ptr().cast() }, output.as_mut_ptr().cast());
+            (if is_in_place { in_place().cast_const() } else { input.as_ptr().cast() }, output.as_mut_ptr().cast());
         // SAFETY: the buffers hold that count of that type, the input for each rank if it is scattered.
         checked(unsafe {
             match collective {
@@ -256,27 +260,31 @@ impl Member {
 }
 
 /// Communicators of this size: of neighbouring ranks and, where that differs, of distant ones. Every rank calls this.
-fn communicators(world: &SimpleCommunicator, size: usize) -> Vec<SimpleCommunicator> {
-    let (rank, groups) = (world.rank() as usize, world.size() as usize / size);
-    let colours = [rank / size, rank % groups];
+fn communicators(size: usize) -> Vec<Handle> {
+    let (rank, ranks) = rank_and_size(table().comm_world);
+    let groups = ranks / size;
     let split = |&colour: &usize| {
-        world.split_by_color(if rank < groups * size { Color::with_value(colour as c_int) } else { Color::undefined() })
+        let colour = if rank < groups * size { colour as c_int } else { table().undefined.0 as c_int };
+        let mut part = Handle::default();
+        // SAFETY: the communicator is live.
+        unsafe { ffi::PMPI_Comm_split(table().comm_world, colour, 0, &raw mut part) };
+        Some(part).filter(|&part| part != table().comm_null)
     };
-    colours[..groups.min(2)].iter().filter_map(split).collect()
+    [rank / size, rank % groups][..groups.min(2)].iter().filter_map(split).collect()
 }
 
 /// The whole life of a rank in a job that has legal calls to make. After a fault it waits to be ended.
 pub fn check_legal_calls(config: &RankConfig) {
     // Some of these jobs are expected to crash, and must leave no core files.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-    let universe = mpi::initialize().expect("a process joins once");
-    let world = universe.world();
-    let diagnostics = Diagnostics::new(world.rank() as usize, config);
+    start();
+    let (rank, _) = rank_and_size(table().comm_world);
+    let diagnostics = Diagnostics::new(rank, config);
     let reach = |index| {
         // SAFETY: the communicator is live.
-        let barrier = || unsafe { ffi::PMPI_Barrier(world.as_raw()) };
+        let barrier = || unsafe { ffi::PMPI_Barrier(table().comm_world) };
         barrier();
-        if world.rank() == 0 {
+        if rank == 0 {
             diagnostics.send(&Diagnostic::Reached(index));
         }
         barrier();
@@ -284,12 +292,10 @@ pub fn check_legal_calls(config: &RankConfig) {
     let mut by_size = HashMap::new();
     for (index, &call) in config.legal_calls.iter().enumerate() {
         reach(index);
-        for group in &*by_size.entry(call.ranks).or_insert_with(|| communicators(&world, call.ranks)) {
+        for &comm in &*by_size.entry(call.ranks).or_insert_with(|| communicators(call.ranks)) {
             // SAFETY: the communicator is live and the handler is predefined.
-            unsafe { ffi::PMPI_Comm_set_errhandler(group.as_raw(), ffi::RSMPI_ERRORS_RETURN) };
-            if let Err(message) =
-                (Member { call, comm: group.as_raw(), rank: group.rank() as usize, ranks: call.ranks }).run()
-            {
+            unsafe { ffi::PMPI_Comm_set_errhandler(comm, table().errors_return) };
+            if let Err(message) = (Member { call, comm, rank: rank_and_size(comm).0, ranks: call.ranks }).run() {
                 diagnostics
                     .send(&Diagnostic::Failed { rank: diagnostics.rank, failure: Failure { message, library: None } });
                 loop {
@@ -299,4 +305,5 @@ pub fn check_legal_calls(config: &RankConfig) {
         }
     }
     reach(config.legal_calls.len());
+    LinkedMpi.finalize();
 }
