@@ -35,6 +35,8 @@ impl Director<'_, '_> {
             Turn::Allocate { sharers } => {
                 self.leaving |= !self.adopt(plan.clone(), sharers)?;
                 self.report_usage()?;
+                // NCCL's transports and tuner show only after its first call, and the first turn may be the last.
+                self.next_usage = Instant::now();
                 self.activity = Activity::Sweeping;
                 self.events.send(Event::Activity(self.activity));
             }
