@@ -105,7 +105,10 @@ static int choose(void *context, int function, size_t bytes, int calls_in_a_row,
     for (const struct rule *rule = rules->all; calls_in_a_row <= 1 && rule < rules->all + rules->count; rule++) {
         if (rule->function != function || bytes < rule->first || bytes > rule->last || rule->algorithm >= algorithms) continue;
         float *time = &times[rule->algorithm * protocols + rule->protocol];
-        if (*time >= 0) *time = 0;
+        // NCCL multiplies a time by 1,024 to steer 8-bit floats away from rings, which lose their precision.
+        int is_discouraged = 0;
+        for (const float *other = times; other < times + algorithms * protocols; other++) is_discouraged |= *other > 0 && *time > 100 * *other;
+        if (*time >= 0 && !is_discouraged) *time = 0;
         break;
     }
     return SUCCESS;
