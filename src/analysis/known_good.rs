@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::model::{BackendName, Direction, End, Ends, KnownEnd, KnownGood, Launch, Profile};
+use crate::model::{BackendName, Direction, End, Ends, Job, KnownEnd, KnownGood, Launch, LinkMatrix, Profile};
 use crate::units::{Bandwidth, Rank};
 
 /// How one end of one host does now, against then.
@@ -53,11 +53,16 @@ impl EndChange {
     }
 }
 
+fn is_on_nvlink(job: &Job, matrix: &LinkMatrix) -> bool {
+    job.hosts.len() > 1 && !job.needs_network(matrix.message_memory())
+}
+
 /// From the latest launch that measured its links; `None` if none did.
 pub fn known_good(name: &str, profile: &Profile) -> Option<KnownGood> {
     let launch = profile.latest_with_links()?;
     let mut ends = Vec::new();
     for matrix in launch.latest_links() {
+        let is_nvlink = is_on_nvlink(&launch.job, matrix);
         ends.extend(Ends::of(&launch.job, matrix).all.into_iter().map(|(end, found)| KnownEnd {
             backend: matrix.backend.clone(),
             bytes: matrix.bytes,
@@ -66,6 +71,7 @@ pub fn known_good(name: &str, profile: &Profile) -> Option<KnownGood> {
             direction: end.direction,
             quickest_ns: found.quickest(),
             typical_ns: found.typical(),
+            is_nvlink,
         }));
     }
     Some(KnownGood { name: name.into(), across_hosts: launch.job.hosts.len() > 1, ends })
@@ -77,7 +83,12 @@ pub fn changes(known: &KnownGood, launch: &Launch) -> Vec<EndChange> {
     let mut all = Vec::new();
     for matrix in launch.latest_links().into_iter().filter(|_| known.across_hosts == (job.hosts.len() > 1)) {
         let mut alike: BTreeMap<(usize, Direction), Vec<&KnownEnd>> = BTreeMap::new();
-        for end in known.ends.iter().filter(|end| end.backend == matrix.backend && end.bytes == matrix.bytes) {
+        let is_nvlink = is_on_nvlink(job, matrix);
+        for end in known
+            .ends
+            .iter()
+            .filter(|end| (&end.backend, end.bytes, end.is_nvlink) == (&matrix.backend, matrix.bytes, is_nvlink))
+        {
             alike.entry((end.rail, end.direction)).or_default().push(end);
         }
         alike.values_mut().for_each(|ends| ends.sort_by_key(|end| end.quickest_ns));

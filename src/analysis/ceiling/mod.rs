@@ -72,7 +72,7 @@ impl Ceiling {
         let job = &launch.job;
         // One pair uses one port, and would understate a collective that uses several.
         let (needs_network, has_domains) =
-            (job.needs_network(memory), job.nvlink_domain(0).is_some() && memory == Memory::Gpu);
+            (job.needs_network(memory), job.nvlink_domains().is_some() && memory == Memory::Gpu);
         let is_multi_rail = needs_network && (has_domains || job.hosts.iter().all(|host| ports(host).len() > 1));
         // So does one pair of GPUs, whose send gets only some of the NVLinks, or of NCCL's channels over them.
         let has_nvlink = !needs_network && used_gpus(job, memory).is_some_and(|gpus| are_joined(&gpus));

@@ -1,6 +1,6 @@
 //! GPUs and ports that run below what they can do.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::merged;
@@ -95,9 +95,23 @@ pub fn degraded_gpus(launch: &Launch) -> Vec<Finding> {
         let advice = gpu.vendor.either("Check nvidia-smi nvlink --status, the fabric manager's log and dmesg for Xid errors. A GPU reset often brings a link back.", "Check amd-smi xgmi, and dmesg for the amdgpu driver's errors.");
         (up < most && (up > 0 || is_switched || gpu.vendor == Vendor::Amd)).then(|| on_gpu(degraded(message(), advice), index))
     });
+    let in_a_domain: HashSet<&str> =
+        job.gpus.iter().filter(|gpu| gpu.nvlink_domain.is_some()).map(|gpu| gpu.name.as_str()).collect();
+    let left_out = job
+        .gpus
+        .iter()
+        .enumerate()
+        .filter(|(_, gpu)| gpu.nvlink_domain.is_none() && in_a_domain.contains(gpu.name.as_str()));
+    let left_out = left_out.map(|(index, _)| {
+        let message = format!(
+            "{} is in no NVLink domain, unlike others of its kind. NCCL then takes the network between all hosts.",
+            job.gpu_name(index)
+        );
+        on_gpu(degraded(message, "Check the Fabric section of nvidia-smi -q, and the fabric manager's log."), index)
+    });
     merged_by_severity(too_narrow, "GPU")
         .into_iter()
-        .chain([merged(too_slow, "GPU"), merged(missing_links, "GPU")])
+        .chain([merged(too_slow, "GPU"), merged(missing_links, "GPU"), merged(left_out, "GPU")])
         .flatten()
         .collect()
 }
@@ -156,7 +170,8 @@ pub fn degraded_ports(launch: &Launch) -> Vec<Finding> {
         .collect()
 }
 
-/// In a user's job, all GPUs may rightly sit at their power cap. One then stands out only by a lower clock than its peers'.
+/// In a user's job, all GPUs may rightly sit at their power cap. One then stands out only by a lower limit, or by a lower clock
+/// than others that are capped too. A GPU that waits for a peer draws little power, and so says nothing.
 pub fn is_throttled(launch: &Launch, gpu: usize, is_watched: bool) -> bool {
     let is_often = |seen: &&GpuSummary| {
         seen.throttled_looks > 0 && seen.throttled_looks as f64 >= THROTTLED_SHARE * seen.looks as f64
@@ -170,8 +185,15 @@ pub fn is_throttled(launch: &Launch, gpu: usize, is_watched: bool) -> bool {
             launch.telemetry.readings(gpu).filter_map(|(_, reading)| reading.sm_clock_mhz).map(f64::from).collect();
         clocks.iter().sum::<f64>() / clocks.len().max(1) as f64
     };
-    let peers = launch.job.ranks.iter().filter_map(|rank| rank.gpu).filter(|&other| other != gpu).take(PEERS_ASKED);
-    let mut clocks: Vec<f64> = peers.map(mean_clock).collect();
+    let peers = || launch.job.ranks.iter().filter_map(|rank| rank.gpu).filter(|&other| other != gpu).take(PEERS_ASKED);
+    let limit = |gpu: usize| launch.job.gpus[gpu].power_limit_milliwatts;
+    if limit(gpu).is_some()
+        && peers().any(|other| limit(other) > limit(gpu) && launch.job.gpus[other].name == launch.job.gpus[gpu].name)
+    {
+        return true;
+    }
+    let capped = peers().filter(|&other| launch.telemetry.gpus.get(other).as_ref().is_some_and(is_often));
+    let mut clocks: Vec<f64> = capped.map(mean_clock).collect();
     clocks.sort_by(f64::total_cmp);
     clocks.get(clocks.len() / 2).is_some_and(|usual| mean_clock(gpu) < LOW_CLOCK * usual)
 }

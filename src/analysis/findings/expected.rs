@@ -135,7 +135,17 @@ fn value(rule: &Expectation, matrix: &LinkMatrix, link: &Link) -> f64 {
 
 /// The misses that one host is to blame for, those that the evidence does not pin on one, and what was not measured.
 fn in_matrix(rule: &Expectation, job: &Job, matrix: &LinkMatrix) -> [Vec<Finding>; 3] {
-    let ends = Ends::of(job, matrix);
+    let (mut of_hosts, mut unpinned) = (Vec::new(), Vec::new());
+    for ends in [Ends::of(job, matrix), Ends::within_domains(job, matrix)] {
+        let (own, others) = at_ends(rule, job, &ends);
+        of_hosts.extend(own);
+        unpinned.extend(others);
+    }
+    [of_hosts, unpinned, Vec::from_iter(unmeasured_pairs(rule, job, matrix))]
+}
+
+fn at_ends(rule: &Expectation, job: &Job, ends: &Ends) -> (Vec<Finding>, Vec<Finding>) {
+    let matrix = ends.matrix;
     let best = |readings: &mut dyn Iterator<Item = &Reading>| {
         readings
             .map(|reading| value(rule, matrix, &reading.link))
@@ -152,7 +162,7 @@ fn in_matrix(rule: &Expectation, job: &Job, matrix: &LinkMatrix) -> [Vec<Finding
     for end in ends.without_victims(&missing) {
         let verb =
             if rule.figure == Figure::Rate { format!("{} at", end.direction) } else { "has a latency of".into() };
-        let what = format!("{} {verb}", slow_hosts::end_name(job, &ends, end));
+        let what = format!("{} {verb}", slow_hosts::end_name(job, ends, end));
         if ends.all[&end].has_clean_reading() || (of_end(&end) / rule.limit).ln().abs() > BEYOND_DOUBT.ln() {
             of_hosts.push(miss(what, of_end(&end), slow_hosts::ADVICE).on(job, &ends.ranks(end)));
         } else {
@@ -183,7 +193,7 @@ fn in_matrix(rule: &Expectation, job: &Job, matrix: &LinkMatrix) -> [Vec<Finding
             }
         }
     }
-    [of_hosts, unpinned, Vec::from_iter(unmeasured_pairs(rule, job, matrix))]
+    (of_hosts, unpinned)
 }
 
 /// The rule is about every link, so those that were left out may miss it.

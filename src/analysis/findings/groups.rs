@@ -28,10 +28,10 @@ pub fn slow_groups(profile: &Profile, launch: usize) -> Vec<Finding> {
 }
 
 /// How many hosts, NUMA nodes and NVLink domains a group spans. Only groups of one shape are peers.
-fn shape(job: &Job, members: &[Rank]) -> [usize; 3] {
+fn shape(job: &Job, islands: &[usize], members: &[Rank]) -> [usize; 3] {
     let ranks = || members.iter().filter_map(|&rank| job.ranks.get(rank));
     let nodes: BTreeSet<_> = ranks().flat_map(|rank| rank.numa_nodes.iter().map(|node| (rank.host, node))).collect();
-    let domains: BTreeSet<_> = members.iter().map(|&rank| job.nvlink_domain(rank)).collect();
+    let domains: BTreeSet<_> = members.iter().map(|&rank| islands.get(rank)).collect();
     [ranks().map(|rank| rank.host).collect::<BTreeSet<_>>().len(), nodes.len(), domains.len()]
 }
 
@@ -49,8 +49,10 @@ fn among(mut cases: Vec<CaseInLaunch>) -> Vec<Finding> {
     if cases.iter().any(|found| found.times.group_ns.len() != groups.len()) {
         return Vec::new();
     }
+    let islands = launch.job.islands(case.key.memory);
     let mut by_shape: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-    (0..groups.len()).for_each(|group| by_shape.entry(shape(&launch.job, groups[group])).or_default().push(group));
+    (0..groups.len())
+        .for_each(|group| by_shape.entry(shape(&launch.job, &islands, groups[group])).or_default().push(group));
     // Cores share caches and memory channels unevenly, and GPUs of one model should agree closely.
     let factor = if case.key.memory == Memory::Gpu { 1.25 } else { 1.6 };
     let slack = if launch.telemetry.is_crowded() { A_FEW_TIME_SLICES.0 as f64 } else { 0.0 };

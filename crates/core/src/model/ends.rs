@@ -46,6 +46,7 @@ pub struct Ends<'a> {
     places: BTreeMap<Rank, (usize, usize)>,
     /// By host. Only links between two that differ count.
     islands: BTreeMap<usize, usize>,
+    is_within_domains: bool,
 }
 
 impl Reading {
@@ -75,6 +76,15 @@ impl EndReadings {
 
 impl<'a> Ends<'a> {
     pub fn of(job: &Job, matrix: &'a LinkMatrix) -> Self {
+        Self::new(job, matrix, false)
+    }
+
+    /// The links between hosts that `of` leaves out.
+    pub fn within_domains(job: &Job, matrix: &'a LinkMatrix) -> Self {
+        Self::new(job, matrix, true)
+    }
+
+    fn new(job: &Job, matrix: &'a LinkMatrix, is_within_domains: bool) -> Self {
         let is_one_host = job.hosts.len() == 1;
         let has_rails =
             |host: usize| is_one_host || matrix.memory == Memory::Gpu || job.hosts[host].fabric_ports().len() > 1;
@@ -89,7 +99,7 @@ impl<'a> Ends<'a> {
         let has_several = of_ranks.iter().any(|&island| island > 0);
         let islands =
             places.iter().map(|(&rank, &(host, _))| (host, if has_several { of_ranks[rank] } else { host })).collect();
-        let mut ends = Self { matrix, all: BTreeMap::new(), places, islands };
+        let mut ends = Self { matrix, all: BTreeMap::new(), places, islands, is_within_domains };
         let is_shared = !matrix.by_rail && !is_one_host && rails.len() > 1;
         for link in &matrix.links {
             ends.add(*link, is_shared, is_one_host);
@@ -115,7 +125,7 @@ impl<'a> Ends<'a> {
         let Some((from, to)) = self.end(&link, Direction::Sends).zip(self.end(&link, Direction::Receives)) else {
             return;
         };
-        if is_one_host || self.are_apart(from, to) {
+        if (is_one_host && !self.is_within_domains) || self.are_apart(from, to) {
             for (end, peer) in [(from, to), (to, from)] {
                 self.all.entry(end).or_default().readings.push(Reading { peer, link, is_shared });
             }
@@ -124,7 +134,8 @@ impl<'a> Ends<'a> {
 
     /// Whether a link between the two would count.
     pub fn are_apart(&self, one: End, other: End) -> bool {
-        self.islands.get(&one.host) != self.islands.get(&other.host)
+        one.host != other.host
+            && self.is_within_domains == (self.islands.get(&one.host) == self.islands.get(&other.host))
     }
 
     pub fn end(&self, link: &Link, direction: Direction) -> Option<End> {

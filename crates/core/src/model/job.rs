@@ -135,30 +135,34 @@ impl Job {
         self.gpus.first().map(|gpu| gpu.vendor).unwrap_or_default()
     }
 
-    /// That of the rank's GPU, unless NCCL has been told to keep NVLink within hosts.
-    pub fn nvlink_domain(&self, rank: Rank) -> Option<&str> {
-        let info = self.ranks.get(rank)?;
-        self.gpus[info.gpu?]
-            .nvlink_domain
-            .as_deref()
-            .filter(|_| self.variable_of(rank, "NCCL_MNNVL_ENABLE") != Some("0"))
+    /// Indexed by rank. NCCL keeps NVLink within hosts if any rank's GPU has no domain, or if it is told to.
+    pub fn nvlink_domains(&self) -> Option<Vec<&str>> {
+        let domain = |(rank, info): (Rank, &RankInfo)| {
+            let is_off =
+                ["NCCL_MNNVL_ENABLE", "NCCL_CUMEM_ENABLE"].iter().any(|name| self.variable_of(rank, name) == Some("0"));
+            self.gpus.get(info.gpu?)?.nvlink_domain.as_deref().filter(|_| !is_off)
+        };
+        self.ranks.iter().enumerate().map(domain).collect()
     }
 
     /// Indexed by rank: a number for what a message from this memory can reach without the network. That is its host or, for
     /// GPU memory, its NVLink domain.
     pub fn islands(&self, memory: Memory) -> Vec<usize> {
-        let mut numbers = BTreeMap::new();
-        let island = |(rank, info): (Rank, &RankInfo)| {
-            let next = numbers.len();
-            *numbers.entry(self.nvlink_domain(rank).filter(|_| memory == Memory::Gpu).ok_or(info.host)).or_insert(next)
+        let Some(domains) = self.nvlink_domains().filter(|_| memory == Memory::Gpu) else {
+            return self.ranks.iter().map(|info| info.host).collect();
         };
-        self.ranks.iter().enumerate().map(island).collect()
+        let mut numbers = BTreeMap::new();
+        let number = |domain| {
+            let next = numbers.len();
+            *numbers.entry(domain).or_insert(next)
+        };
+        domains.into_iter().map(number).collect()
     }
 
     /// Whether its ranks are on more than one of those islands.
     pub fn needs_network(&self, memory: Memory) -> bool {
-        let first = self.nvlink_domain(0).filter(|_| memory == Memory::Gpu);
-        self.hosts.len() > 1 && (first.is_none() || (1..self.ranks.len()).any(|rank| self.nvlink_domain(rank) != first))
+        let domains = self.nvlink_domains().filter(|domains| memory == Memory::Gpu && !domains.is_empty());
+        self.hosts.len() > 1 && domains.is_none_or(|domains| domains.iter().any(|domain| *domain != domains[0]))
     }
 
     fn variable_of(&self, rank: Rank, name: &str) -> Option<&str> {
@@ -167,8 +171,10 @@ impl Job {
 
     /// How many nodes NCCL counts for a communicator of these ranks.
     pub fn nccl_nodes(&self, ranks: &[Rank]) -> usize {
-        let node =
-            |&rank: &Rank| self.nvlink_domain(rank).or(self.variable_of(rank, "NCCL_HOSTID")).or(self.host_name(rank));
+        let domains = self.nvlink_domains();
+        let node = |&rank: &Rank| {
+            domains.as_ref().map(|all| all[rank]).or(self.variable_of(rank, "NCCL_HOSTID")).or(self.host_name(rank))
+        };
         ranks.iter().map(node).collect::<BTreeSet<_>>().len()
     }
 

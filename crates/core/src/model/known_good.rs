@@ -26,4 +26,7 @@ pub struct KnownEnd {
     pub direction: Direction,
     pub quickest_ns: Nanos,
     pub typical_ns: Nanos,
+    /// Whether its links stayed within an NVLink domain.
+    #[serde(default)]
+    pub is_nvlink: bool,
 }

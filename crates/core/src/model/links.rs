@@ -102,9 +102,7 @@ pub enum LinkClass {
 impl LinkClass {
     pub fn of(job: &Job, memory: Memory, link: &Link) -> Self {
         let Some((from, to)) = job.ranks.get(link.from).zip(job.ranks.get(link.to)) else { return Self::Unknown };
-        let shares_domain = || job.nvlink_domain(link.from).is_some_and(|own| job.nvlink_domain(link.to) == Some(own));
         match from.gpu.zip(to.gpu) {
-            _ if from.host != to.host && memory == Memory::Gpu && shares_domain() => Self::WithinNvLinkDomain,
             _ if from.host != to.host => Self::AcrossHosts,
             Some((from, to)) if memory == Memory::Gpu => Self::BetweenGpus(job.gpus[from].route_to(&job.gpus[to])),
             _ if from.numa_nodes != to.numa_nodes => Self::AcrossNumaNodes,
@@ -272,9 +270,10 @@ impl LinkMatrix {
 
     pub fn classes(&self, job: &Job) -> Vec<ClassOfLinks<'_>> {
         let mut classes: BTreeMap<LinkClass, Vec<&Link>> = BTreeMap::new();
+        let islands = job.islands(self.message_memory());
         for link in &self.links {
             let class = match LinkClass::of(job, self.memory, link) {
-                LinkClass::WithinNvLinkDomain if self.backend == Backend::HostTransfer => LinkClass::AcrossHosts,
+                LinkClass::AcrossHosts if islands[link.from] == islands[link.to] => LinkClass::WithinNvLinkDomain,
                 class => class,
             };
             classes.entry(class).or_default().push(link);

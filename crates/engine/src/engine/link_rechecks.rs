@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::model::{Alone, Direction, End, EndReadings, Ends, Job, Link, LinkMatrix, Standing};
+use crate::model::{Alone, Direction, End, Ends, Job, Link, LinkMatrix, Memory, Standing};
 use crate::units::{Nanos, Rank};
 
 /// For each class of link.
@@ -18,23 +18,29 @@ pub type Pair = (Rank, Rank);
 pub fn unsurveyed(matrix: &LinkMatrix, job: &Job) -> VecDeque<Pair> {
     let (ends, mut planned) = (Ends::of(job, matrix), BTreeSet::new());
     let mut pairs = VecDeque::new();
+    let memory = matrix.message_memory();
+    let has_domains = memory == Memory::Gpu && job.nvlink_domains().is_some() && job.needs_network(memory);
     for rail in matrix.rails(job).iter().filter(|rail| rail.len() > 1) {
         let counts = |from: Rank, to: Rank| {
             let both = ends.end_of(from, Direction::Sends).zip(ends.end_of(to, Direction::Receives));
             job.hosts.len() == 1 || both.is_some_and(|(from, to)| ends.are_apart(from, to))
         };
-        // A ring would stay within an NVLink domain, so each rank goes to the next that is outside its own, and back.
-        let next_outside = |(place, &from): (usize, &Rank)| {
-            let mut others = rail[place + 1..].iter().chain(&rail[..place]);
-            Some((from, *others.find(|&&to| counts(from, to))?))
-        };
-        let onwards: Vec<Pair> = rail.iter().enumerate().filter_map(next_outside).collect();
-        for (from, to) in onwards.iter().copied().chain(onwards.iter().map(|&(from, to)| (to, from))) {
-            let both = [(from, Direction::Sends), (to, Direction::Receives)]
-                .map(|(rank, direction)| ends.end_of(rank, direction));
-            let lacks = |end: &End| !ends.all.get(end).is_some_and(EndReadings::has_clean_reading);
-            if both.into_iter().flatten().filter(lacks).filter(|&end| planned.insert(end)).count() > 0 {
-                pairs.push_back((from, to));
+        // A ring would stay within an NVLink domain. There each rank meets two outside its own, and its neighbours meet others.
+        for turn in 0..if has_domains { 2 } else { 1 } {
+            let partner = |(place, &from): (usize, &Rank)| {
+                let others = rail[place + 1..].iter().chain(&rail[..place]).filter(|&&to| counts(from, to));
+                Some((from, *others.cycle().nth(if has_domains { place + turn } else { 0 })?))
+            };
+            let onwards: Vec<Pair> = rail.iter().enumerate().filter_map(partner).collect();
+            for (from, to) in onwards.iter().copied().chain(onwards.iter().map(|&(from, to)| (to, from))) {
+                let both = [(from, Direction::Sends), (to, Direction::Receives)]
+                    .map(|(rank, direction)| ends.end_of(rank, direction));
+                let lacks = |end: &End| {
+                    !ends.all.get(end).is_some_and(|found| found.has_clean_reading() && found.peers().len() > turn)
+                };
+                if both.into_iter().flatten().filter(lacks).filter(|&end| planned.insert((end, turn))).count() > 0 {
+                    pairs.push_back((from, to));
+                }
             }
         }
     }
