@@ -119,7 +119,7 @@ fn hosts_with_different_gpus_ports_and_transports() {
     let launcher = sandbox.launcher_with("mpirun --host n1:2,n2:1,n3:2 -n 5 --map-by node:nooversubscribe", setup);
     sandbox
         .set("OMPI_MCA_rmaps_base_oversubscribe", 0)
-        .run(&format!("{cluster} collscope run barrier --backend nccl -n 1 -J p.json {launcher}"))
+        .run(&format!("{cluster} collscope run barrier --backend nccl,mpi -n 1 -J p.json {launcher}"))
         .exits(1);
 
     let (report, job) = (sandbox.report(), &sandbox.profile()["job"]);

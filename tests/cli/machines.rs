@@ -78,8 +78,8 @@ fn ceilings(sandbox: &Sandbox) -> Vec<String> {
         .collect()
 }
 
-/// One host alone, and then two of them. Between the two, MPI has only TCP and the memlock limit is this machine's,
-/// which are true findings.
+/// One host alone, and then two of them. The memlock limit is this machine's, which is a true finding. MPI has only TCP
+/// between the two, but carries none of the measured data.
 #[track_caller]
 fn assert_healthy(sandbox: &Sandbox, gpus: usize, alone: &[&str], in_twos: &[&str]) {
     assert_eq!(warnings(&sandbox.measure(&format!("{SHORT} --np {gpus} --duration 1s"))), [""; 0]);
@@ -88,10 +88,7 @@ fn assert_healthy(sandbox: &Sandbox, gpus: usize, alone: &[&str], in_twos: &[&st
     let launcher = format!("mpirun --host n1:{gpus},n2:{gpus} -n {}", 2 * gpus);
     sandbox.run(&format!("{cluster} collscope run {SHORT} -n 1 -J p.json --launcher '{launcher}'")).exits(0);
     let report = sandbox.report();
-    assert_eq!(
-        warnings(&report).into_iter().filter(|kind| *kind != "low-limits").collect::<Vec<_>>(),
-        ["socket-fallback"]
-    );
+    assert_eq!(warnings(&report).into_iter().filter(|kind| *kind != "low-limits").collect::<Vec<_>>(), [""; 0]);
     assert_eq!(ceilings(sandbox), in_twos);
 }
 

@@ -80,7 +80,7 @@ fn every_command_in_the_manual_runs() {
             let libraries =
                 repository(if command.contains("rccl") { "target/standins/amd" } else { "target/standins" });
             sandbox.set("LD_LIBRARY_PATH", libraries.display()).set("STANDIN_UNIFIED", 1);
-            let forced = if command.contains("mpi-hip") { " --force-mpi-cuda" } else { "" };
+            let forced = if command.contains("mpi-rocm") { " --force-mpi-cuda" } else { "" };
             let small = made_small(command) + forced;
             count += 1;
             if command.starts_with("collscope view") {
