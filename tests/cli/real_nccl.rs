@@ -75,7 +75,10 @@ fn grouped_calls_share_their_kernels_time_and_keep_their_types() {
 #[test]
 fn only_the_rank_that_causes_a_wait_is_named_and_with_its_throttled_gpu() {
     let Some((mut sandbox, start)) = on_nccl(RECENT) else { return };
-    assert_eq!(stragglers(&watch(&sandbox, &start, 3, "pipeline")), [&Value::Null; 0]);
+    let pipeline = watch(&sandbox, &start, 3, "pipeline");
+    assert_eq!(stragglers(&pipeline), [&Value::Null; 0]);
+    assert_contains(text(&finding(&pipeline, "not-seen")["message"]), "each is a stage of a pipeline");
+    assert_eq!(stragglers(&watch(&sandbox, &start, 2, "late-root"))[0]["ranks"], json!([0]));
     let report = watch(sandbox.set("STANDIN_FAULT", "throttled"), &start, 4, "pairs");
     let [straggler] = stragglers(&report)[..] else { panic!("{}", report["findings"]) };
     assert_eq!(straggler["ranks"], json!([1]));

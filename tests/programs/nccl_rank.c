@@ -142,6 +142,11 @@ static void straggler(void) {
     STEPS(20) usleep(rank == 1 ? 50000 : 0), all_reduce(1024, world);
 }
 
+// As DDP broadcasts its buffers before each step. The others wait there for rank 0, and then reach the all-reduce with it.
+static void late_root(void) {
+    STEPS(20) usleep(rank == 0 ? 50000 : 0), broadcast(100, 0), all_reduce(1024, world);
+}
+
 // A healthy pipeline whose last stage is by far the longest. Each step ends with a collective of all stages.
 static void pipeline(void) {
     STEPS(15) {
@@ -170,6 +175,7 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } parts[] = {
         {"collectives", collectives}, {"broadcasts", broadcasts}, {"groups", groups},       {"sends", sends},
         {"graph", graph},             {"windows", windows},       {"straggler", straggler}, {"pipeline", pipeline},
+        {"late-root", late_root},
         {"pairs", pairs},             {"hang", hang},             {"captured-broadcast", captured_broadcast}};
     // The ranks share their output, and a line must arrive whole.
     setlinebuf(stdout);

@@ -41,7 +41,7 @@ pub mod note {
     pub const NCCL_GIVES_NO_TIMES: u64 = 1 << 10;
     /// So many calls have gone without a time that they cannot all be waiting for their turn.
     pub const NCCL_MISSES_TIMES: u64 = 1 << 11;
-    /// 2.27 has registered a symmetric window, or could have without the library's knowing.
+    /// 2.27 or 2.28 has registered a symmetric window, or could have without the library's knowing.
     pub const NCCL_HIDES_WINDOWS: u64 = 1 << 12;
     pub const NCCL_MAY_HIDE_WINDOWS: u64 = 1 << 13;
     /// It has a communicator of one rank, whose collectives NCCL does not report.

@@ -23,6 +23,21 @@ pub fn findings(profile: &Profile) -> Vec<Finding> {
         first_few(found.into_iter().map(|finding| with_throttling(finding, profile.latest())).collect(), "rank");
     let mut note =
         |kind, message: String, advice: &str| found.push(Finding::new(kind, Severity::Info, message, advice));
+    let alone: Vec<Rank> = watched
+        .heard()
+        .filter(|(_, rank)| rank.waited_for_ns.is_none() && rank.point_to_point_ns.0 > 0)
+        .map(|(number, _)| number)
+        .collect();
+    if watched.is_mostly_nccl() && !alone.is_empty() && !watched.traffic.is_empty() {
+        note(
+            Kind::NotSeen,
+            format!(
+                "A straggler among {} would not be seen: each is a stage of a pipeline, and no other rank has the same work.",
+                job.locate(&alone)
+            ),
+            "The stages' times in point-to-point calls show which of them waits least.",
+        );
+    }
     let polling: Vec<Rank> = watched.heard().filter(|(_, rank)| rank.is_polling()).map(|(number, _)| number).collect();
     if !polling.is_empty() {
         let message = format!(
@@ -92,7 +107,7 @@ fn stragglers_on_nccl(job: &Job, watched: &Watched) -> Vec<Finding> {
     let describe = |(number, rank): (Rank, &WatchedRank)| {
         let cost = rank.waited_for_ns?;
         let message = format!(
-            "The others wait for {}: in the collectives that they share with it, they spend {cost} longer than it does, of {}.{}",
+            "The others wait for {}: in the calls that they share with it, they spend {cost} longer than it does, of {}.{}",
             job.locate(&[number]),
             rank.span_ns,
             arrivals(rank)
@@ -121,5 +136,5 @@ fn with_throttling(finding: Finding, launch: &Launch) -> Finding {
     let gpu = finding.ranks.first().and_then(|&rank| launch.job.ranks.get(rank)?.gpu);
     let Some(gpu) = gpu.filter(|&gpu| devices::is_throttled(launch, gpu, true)) else { return finding };
     let message = format!("{} Its {}.", finding.message, devices::throttling(launch, gpu));
-    Finding { message, advice: devices::COOL_IT.into(), ..finding }
+    Finding { message, advice: format!("{} {}", devices::COOL_IT, finding.advice), ..finding }
 }

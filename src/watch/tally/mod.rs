@@ -140,11 +140,10 @@ impl Tally {
         findings.extend(fate.gaps());
         let ending = fate.ending(&findings);
         let step_ns = history::step(now, scene.ranks.len(), state::period(self.deadlines.len()).into());
-        let traffic = peers::traffic(&scene);
         let watched = Watched {
             calls: rows::by_site(&scene),
-            ranks: self.ranks(&scene, step_ns, &peers::waited_for(&scene, &traffic)),
-            traffic,
+            ranks: self.ranks(&scene, step_ns, &peers::waited_for(&scene)),
+            traffic: peers::traffic(&scene),
             step_ns,
             calls_without_detail: self.processes.iter().map(|process| process.status.dropped).sum(),
             exit_code: exit.and_then(Exit::code),
@@ -167,7 +166,7 @@ impl Tally {
         (profile.watched, profile.findings, profile.elapsed_ns) = (Some(watched.into()), findings, now);
     }
 
-    fn ranks(&self, scene: &Scene, step: Nanos, waited_for: &[Nanos]) -> Vec<Option<WatchedRank>> {
+    fn ranks(&self, scene: &Scene, step: Nanos, waited_for: &[Option<Nanos>]) -> Vec<Option<WatchedRank>> {
         let mut by_rank: Vec<Vec<&Process>> = vec![Vec::new(); scene.ranks.len()];
         self.processes.iter().for_each(|process| by_rank[process.rank].push(process));
         let describe = |(rank, processes): (Rank, Vec<&Process>)| {
@@ -175,7 +174,7 @@ impl Tally {
             let mut all = WatchedRank {
                 matched_calls,
                 last_arrivals,
-                waited_for_ns: Some(waited_for[rank]),
+                waited_for_ns: waited_for[rank],
                 doing: scene.doing(processes.last()?),
                 ..WatchedRank::default()
             };

@@ -33,13 +33,13 @@ const NOTES: [(u64, Severity, &str, &str); 6] = [
     (
         note::NCCL_HIDES_WINDOWS,
         Severity::Warning,
-        "does not report collectives on symmetric windows, and this job has registered some",
-        "They are counted from 2.28 on, and timed from 2.31 on.",
+        "does not report all collectives on symmetric windows, and this job has registered some",
+        "2.27 hides them all, and 2.28 those that copy engines run. From 2.29 on they are counted.",
     ),
     (
         note::NCCL_MAY_HIDE_WINDOWS,
         Severity::Info,
-        "does not report collectives on symmetric windows, and it is not seen whether this job has any",
+        "does not report all collectives on symmetric windows, and it is not seen whether this job has any",
         "Nothing is missing unless it calls ncclCommWindowRegister.",
     ),
     (

@@ -1,9 +1,11 @@
-//! Who sends to whom, and whom the others wait for in NCCL's collectives.
+//! Who sends to whom, and whom the others wait for in NCCL's calls.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use collscope_watch::calls::Form;
+use collscope_watch::calls::{Class, Form};
 
+use super::process::Process;
 use super::scene::Scene;
 use crate::model::Traffic;
 use crate::units::{Bytes, Nanos, Rank};
@@ -26,63 +28,117 @@ pub fn traffic(scene: &Scene) -> Vec<Traffic> {
     traffic
 }
 
-/// For each rank that is a stage of a pipeline, the pipeline's lowest rank. A stage talks to few others. In an all-to-all each
-/// rank talks to all, which for two ranks looks the same.
-fn pipelines(traffic: &[Traffic]) -> HashMap<Rank, Rank> {
-    const MOST_NEIGHBOURS: usize = 2;
-    let mut neighbours: BTreeMap<Rank, BTreeSet<Rank>> = BTreeMap::new();
-    for pair in traffic.iter().filter(|pair| pair.from_rank != pair.to_rank) {
-        neighbours.entry(pair.from_rank).or_default().insert(pair.to_rank);
-        neighbours.entry(pair.to_rank).or_default().insert(pair.from_rank);
-    }
-    neighbours.retain(|_, others| others.len() <= MOST_NEIGHBOURS);
-    let mut pipelines = HashMap::new();
-    for &first in neighbours.keys() {
-        let mut reached = vec![first];
-        while let Some(rank) = reached.pop() {
-            if let Some(others) = neighbours.get(&rank).filter(|_| !pipelines.contains_key(&rank)) {
-                pipelines.insert(rank, first);
-                reached.extend(others);
-            }
-        }
-    }
-    pipelines
-}
+/// By communicator and rank: the share of the rank's time in NCCL's calls. Hosts are read at different moments, so their
+/// totals cannot be compared.
+type Shares = BTreeMap<usize, BTreeMap<Rank, f64>>;
 
-/// Indexed by rank: how long the others waited for it in NCCL's collectives.
-///
-/// Time outside NCCL's kernels is no measure of work, because compute overlaps them. But the members of a communicator make
-/// the same collectives, and the one that arrives last spends least time in them. What a rank has itself waited in another
-/// communicator is taken off, so that one that only passes a delay on is not blamed. A pipeline's stages rightly arrive apart.
-pub fn waited_for(scene: &Scene, traffic: &[Traffic]) -> Vec<Nanos> {
-    // Hosts are read at different moments, so shares of time are compared.
-    let mut shares: BTreeMap<usize, BTreeMap<Rank, f64>> = BTreeMap::new();
+fn shares(scene: &Scene, is_wanted: impl Fn(Class) -> bool) -> Shares {
+    let mut shares = Shares::new();
     for process in scene.heard() {
         for &(kind, totals) in process.rows.iter().filter(|(_, totals)| totals.timed > 0) {
             let kind = scene.catalog.kinds[kind].0;
             if let Some(group) =
-                kind.group.filter(|_| kind.key.form == Form::Nccl && kind.key.operation.waits_for_all())
+                kind.group.filter(|_| kind.key.form == Form::Nccl && is_wanted(kind.key.operation.class()))
             {
                 let share = totals.time as f64 / process.status.span.0.max(1) as f64;
                 *shares.entry(group).or_default().entry(process.rank).or_default() += share;
             }
         }
     }
-    let (pipelines, mut leads) = (pipelines(traffic), vec![(0.0, 0.0_f64); scene.ranks.len()]);
-    for members in shares.values().filter(|members| members.len() > 1) {
+    shares
+}
+
+/// Whether these pairs of sender and receiver are a pipeline's. In an all-to-all a rank sends to many, and to itself. In a ring,
+/// as for attention over a long context, each of three or more sends to the next only.
+fn is_pipeline(pairs: &BTreeSet<(Rank, Rank)>) -> bool {
+    let mut targets: BTreeMap<Rank, usize> = BTreeMap::new();
+    for &(from, to) in pairs {
+        *targets.entry(from).or_default() += 1;
+        targets.entry(to).or_default();
+    }
+    let is_all_to_all = pairs.iter().any(|(from, to)| from == to) || targets.values().any(|&count| count > 2);
+    let is_ring = targets.len() > 2 && targets.values().all(|&count| count == 1);
+    !is_all_to_all && !is_ring
+}
+
+/// The job's pipelines.
+#[derive(Default)]
+struct Pipelines {
+    /// For each stage: its pipeline's lowest rank, and its share of time in the pipeline's sends and receives.
+    first_stage: HashMap<Rank, Rank>,
+    waiting: HashMap<Rank, f64>,
+}
+
+impl Pipelines {
+    fn of(scene: &Scene) -> Self {
+        /// A few messages at the start make no pipeline.
+        const MIN_SHARE: f64 = 0.02;
+        let mut pairs: BTreeMap<usize, BTreeSet<(Rank, Rank)>> = BTreeMap::new();
+        for process in scene.heard() {
+            for (group, sent) in &process.peers {
+                let peer = scene.catalog.groups[*group].places.get(&sent.place);
+                pairs.entry(*group).or_default().extend(peer.map(|&peer| (process.rank, peer)));
+            }
+        }
+        let (mut pipelines, mut neighbours) = (Self::default(), BTreeMap::<Rank, Vec<Rank>>::new());
+        for (group, members) in shares(scene, |class| class == Class::PointToPoint) {
+            let is_busy = members.values().any(|&share| share >= MIN_SHARE);
+            let Some(pairs) = pairs.get(&group).filter(|pairs| is_busy && is_pipeline(pairs)) else { continue };
+            for &(from, to) in pairs {
+                neighbours.entry(from).or_default().push(to);
+                neighbours.entry(to).or_default().push(from);
+            }
+            for (rank, share) in members {
+                *pipelines.waiting.entry(rank).or_default() += share;
+            }
+        }
+        for &first in neighbours.keys() {
+            let mut reached = vec![first];
+            while let Some(rank) = reached.pop() {
+                if let Entry::Vacant(place) = pipelines.first_stage.entry(rank) {
+                    place.insert(first);
+                    reached.extend(&neighbours[&rank]);
+                }
+            }
+        }
+        pipelines
+    }
+
+    fn has_two_stages_of_one<'a>(&self, ranks: impl Iterator<Item = &'a Rank>) -> bool {
         let mut seen = BTreeSet::new();
-        if members.keys().filter_map(|rank| pipelines.get(rank)).any(|pipeline| !seen.insert(pipeline)) {
+        ranks.filter_map(|rank| self.first_stage.get(rank)).any(|pipeline| !seen.insert(pipeline))
+    }
+}
+
+/// Indexed by rank: how long the others waited for it in NCCL's calls. `None` for one that has no peer to be compared with.
+///
+/// Time outside NCCL's kernels is no measure of work, because compute overlaps them. But the members of a communicator make
+/// the same calls, and the one that arrives last spends least time in them. What a rank has itself waited elsewhere is taken
+/// off, so that one that only passes a delay on is not blamed. The stages of one pipeline rightly differ.
+pub fn waited_for(scene: &Scene) -> Vec<Option<Nanos>> {
+    let pipelines = Pipelines::of(scene);
+    // The sum of a rank's leads over its communicators, and the largest.
+    let mut leads: Vec<Option<(f64, f64)>> = vec![None; scene.ranks.len()];
+    for mut members in shares(scene, |_| true).into_values() {
+        if members.len() < 2 || pipelines.has_two_stages_of_one(members.keys()) {
             continue;
+        }
+        for (rank, share) in &mut members {
+            *share += pipelines.waiting.get(rank).unwrap_or(&0.0);
         }
         let mut sorted: Vec<f64> = members.values().copied().collect();
         sorted.sort_by(f64::total_cmp);
         let middle = (sorted.len() - 1) / 2;
-        for (&rank, &own) in members {
-            let median_of_others = sorted[middle + usize::from(own <= sorted[middle])];
-            let (sum, largest) = &mut leads[rank];
-            (*sum, *largest) = (*sum + median_of_others - own, largest.max(median_of_others - own));
+        for (&rank, &own) in &members {
+            let lead = sorted[middle + usize::from(own <= sorted[middle])] - own;
+            let (sum, largest) = leads[rank].get_or_insert_default();
+            *sum += lead;
+            *largest = largest.max(lead);
         }
     }
-    let spans = scene.ranks.iter().map(|process| process.map_or(0, |process| process.status.span.0));
-    leads.into_iter().zip(spans).map(|((sum, largest), span)| Nanos((sum.min(largest) * span as f64) as u64)).collect()
+    let time = |(lead, process): (Option<(f64, f64)>, Option<&Process>)| {
+        let (sum, largest) = lead?;
+        Some(Nanos((sum.min(largest) * process?.status.span.0 as f64) as u64))
+    };
+    leads.into_iter().zip(scene.ranks.iter().copied()).map(time).collect()
 }

@@ -86,7 +86,8 @@ pub struct WatchedRank {
     /// How many of its collectives were matched with the other members', and in how many it clearly arrived last.
     pub matched_calls: u64,
     pub last_arrivals: u64,
-    /// How much longer the other members of its communicators spent in NCCL's collectives, less what it waited itself.
+    /// How much longer the other members of its communicators spent in NCCL's calls, less what it waited itself. Null where it
+    /// has no peer with the same work.
     #[serde(default)]
     pub waited_for_ns: Option<Nanos>,
     /// What it is doing, or did last.

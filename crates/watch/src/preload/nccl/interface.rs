@@ -241,7 +241,6 @@ unsafe extern "C" fn init_4(
         init_5(context, hash, wanted, name, hosts, ranks, rank);
         *wanted &= 0xff;
     }
-    super::process::look_out_for_windows();
     SUCCESS
 }
 
@@ -257,6 +256,7 @@ unsafe extern "C" fn init_5(
 ) -> c_int {
     let calls = GROUP | COLLECTIVE | POINT_TO_POINT | COLLECTIVE_API | POINT_TO_POINT_API;
     let opened = communicator::open(Some(Identity { hash, place: rank as usize, ranks: ranks as u64 }));
+    super::process::look_out_for_windows();
     // Channels cost the GPU some time, so a process that nobody reads does without.
     let events = if super::super::process::has_segment() { calls | KERNEL_CHANNEL } else { 0 };
     // SAFETY: NCCL gives both for writing.

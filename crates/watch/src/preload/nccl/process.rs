@@ -96,7 +96,8 @@ pub fn note_if_too_old() {
     }
 }
 
-/// 2.27 says nothing at all of a collective on symmetric windows. Only the call that registers one shows that there are any.
+/// 2.27 says nothing at all of a collective on symmetric windows, and 2.28 nothing of one that copy engines run there. Only the
+/// call that registers a window shows that there are any.
 pub fn look_out_for_windows() {
     type Register = unsafe extern "C-unwind" fn(usize, usize, usize, usize, c_int) -> c_int;
     const NAME: &CStr = c"ncclCommWindowRegister";
@@ -114,7 +115,8 @@ pub fn look_out_for_windows() {
         unsafe { REAL.wait()(comm, buffer, bytes, window, flags) }
     }
     guarded(|| {
-        let writer = existing_writer().filter(|_| !is_on_amd())?;
+        let writer =
+            existing_writer().filter(|writer| !is_on_amd() && writer.segment.nccl_version.load(Relaxed) < 22900)?;
         // SAFETY: the function has this type.
         let real = unsafe { function::<Register>(NAME) };
         if real.is_some_and(|real| REAL.set(real).is_err()) {
@@ -130,6 +132,7 @@ pub fn look_out_for_windows() {
                 }
             }
         }
-        (!is_linked).then(|| writer.note(note::NCCL_MAY_HIDE_WINDOWS))
+        // Python can look any function up by its name.
+        (!is_linked || has(b"_ctypes")).then(|| writer.note(note::NCCL_MAY_HIDE_WINDOWS))
     });
 }
