@@ -28,7 +28,7 @@ def soak(minutes: int) -> None:
     for minute in range(1, minutes + 1):
         watch_for(terminal, 60)
         profile = saved_profile()
-        dashboard, rank = resident_megabytes(terminal.pid), resident_megabytes(profile["job"]["ranks"][0]["pid"])
+        dashboard, rank = resident_megabytes(terminal.pid), resident_megabytes(profile["launches"][0]["job"]["ranks"][0]["pid"])
         samples = sum(case["samples"] for case in profile["cases"])
         print(f"minute {minute:>2}: dashboard {dashboard:.1f} MB, rank 0 {rank:.1f} MB, file {PROFILE.stat().st_size / 1e6:.2f} MB, {samples:,} samples", flush=True)
     terminal.quit()

@@ -93,8 +93,7 @@ pub fn write_comparison(compared: &ComparisonSet, gate: Option<Gate>, out: &mut 
         let (low, high) = result.interval.unzip();
         json!({
             "workload": comparison.base.example().key.workload, "bytes": result.bytes, "ratio": result.ratio, "ratio_low": low, "ratio_high": high,
-            "verdict": result.verdict, // Released, and so kept. No verdict rests on neighbouring sizes any more.
-            "against_neighbours": null,
+            "verdict": result.verdict,
             "base_variant": comparison.base.example().key.variant,
             "candidate_variant": comparison.candidate.example().key.variant, "pair": pair,
             "base_backend": comparison.base.example().key.backend, "candidate_backend": comparison.candidate.example().key.backend,

@@ -147,12 +147,12 @@ pub fn held(dashboard: &Dashboard, analysis: &Analysis, area: Rect, buffer: &mut
     let [rest, own] = Layout::vertical([Constraint::Fill(1), Constraint::Percentage(share)]).areas(area);
     let metric = dashboard.metric.or_available(case);
     let latest =
-        profile.held_rounds.back().and_then(|round| metric.at(case, round.median)).map(|value| metric.format(value));
+        profile.held_rounds.back().and_then(|round| metric.at(case, round.median_ns)).map(|value| metric.format(value));
     let inside = boxed(&format!("{metric} over time · {}", case.key.label()), &latest.unwrap_or_default(), own, buffer);
     over_time(
         case,
         metric,
-        profile.held_rounds.iter().map(|round| (round.at, round.median)),
+        profile.held_rounds.iter().map(|round| (round.at_ns, round.median_ns)),
         SERIES[0].0,
         inside,
         buffer,

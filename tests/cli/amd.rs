@@ -107,7 +107,10 @@ fn rccl_host_transfer_and_dot_are_verified_and_are_what_a_bare_run_takes() {
     );
     let profile = sandbox.profile();
     assert_contains(&profile["skipped"].to_string(), "RCCL's 8-bit floats");
-    assert_eq!(["rccl", "nccl"].map(|name| &profile["job"]["software"][0][name]), [&json!("2.27.7"), &json!(null)]);
+    assert_eq!(
+        ["rccl", "nccl"].map(|name| &profile["launches"][0]["job"]["software"][0][name]),
+        [&json!("2.27.7"), &json!(null)]
+    );
     let bare = sandbox.measure("all-reduce --np 2 --sizes 1K -n 1");
     assert_eq!(backends(&bare), json!(["host-transfer", "mpi", "rccl", "ring"]));
     assert_eq!(sandbox.profile()["skipped"], json!([]));
@@ -125,8 +128,8 @@ fn the_bf16_all_gather_runs_on_non_blocking_mpi_against_rccl() {
     let report = sandbox.set("LD_PRELOAD", aware.display()).set("STANDIN_UNIFIED", 1).measure(both);
     assert_all_passed(&report);
     assert_eq!(backends(&report), json!(["mpi-rocm-nonblocking", "rccl"]));
-    // As a profile of an earlier release has it.
-    sandbox.write("old.json", sandbox.profile().to_string().replace("mpi-rocm", "mpi-cuda"));
+    let old = crate::old_profiles::in_shape_of_version_2(sandbox.profile());
+    sandbox.write("old.json", old.to_string().replace("mpi-rocm", "mpi-cuda"));
     assert_eq!(backends(&sandbox.run("collscope report old.json --format json").json()), backends(&report));
     sandbox.run("collscope compare p.json --backends mpi-cuda-nonblocking,rccl").exits(0);
     assert_eq!(backends(&sandbox.measure("all-gather --np 2 --backend mpi-cuda --sizes 64 -n 1")), json!(["mpi-rocm"]));
@@ -162,7 +165,8 @@ fn links_and_readings_come_from_sysfs_and_give_findings() {
     sandbox.set("COLLSCOPE_SYSROOT", "host").set("STANDIN_VIA", "SHM/direct/direct");
     let report = sandbox.measure("all-reduce --np 3 --backend rccl --sizes 1K --duration 2s");
     let profile = sandbox.profile();
-    let (gpu, reading) = (&profile["job"]["gpus"][0], &profile["telemetry"]["latest"]["gpus"][0]);
+    let (gpu, reading) =
+        (&profile["launches"][0]["job"]["gpus"][0], &profile["launches"][0]["telemetry"]["latest"]["gpus"][0]);
     let peers = [1, 1, 1, 1, 2].map(|peer| json!({"direct": address(peer)}));
     assert_eq!(
         [&gpu["vendor"], &gpu["nvlinks"], &gpu["nvlink_megabytes_per_second"]],
@@ -254,7 +258,7 @@ fn a_watched_job_says_rccl_and_has_its_ticks_as_times_though_channels_come_late_
         sandbox.run("collscope watch -J p.json --launcher 'mpirun -n 2' -- ./rank straggler").exits(0);
         let report = sandbox.report();
         assert_eq!(
-            (backends(&report), &sandbox.profile()["job"]["software"][0]["rccl"]),
+            (backends(&report), &sandbox.profile()["launches"][0]["job"]["software"][0]["rccl"]),
             (json!(["rccl"]), &json!("2.27.7"))
         );
         // Rank 0 has waited 20 times for 50 ms.

@@ -20,7 +20,7 @@ pub fn prefix(package: &str) -> Option<PathBuf> {
 
 /// The name and the path of the MPI that the saved profile ran on.
 fn library(sandbox: &Sandbox) -> String {
-    let software = &sandbox.profile()["job"]["software"][0];
+    let software = &sandbox.profile()["launches"][0]["job"]["software"][0];
     format!("{} at {}", text(&software["mpi"]), text(&software["mpi_path"]))
 }
 

@@ -28,7 +28,7 @@ fn a_host_that_sends_at_a_quarter_of_the_rate_is_named() {
     }
     let hops = items(&profile["cases"][0]["per_rank"]["phases"][0]["time_ns"]);
     assert!(number(&hops[0]) > number(&hops[1]).max(number(&hops[2])), "the hop out of n3 is the slowest: {hops:?}");
-    assert!(number(&profile["telemetry"]["nics"][2][0]["sent_bytes"]) > 8e6);
+    assert!(number(&profile["launches"][0]["telemetry"]["nics"][2][0]["sent_bytes"]) > 8e6);
     Terminal::start(&sandbox, "collscope view p.json", 100, 30)
         .press("4")
         .shows("! n3")

@@ -13,7 +13,9 @@ fn slowed(mut profile: Value, bytes: u64) -> Value {
     for round in case["rounds"]["kept"].as_array_mut().unwrap() {
         round["median_ns"] = json!(30 * round["median_ns"].as_u64().unwrap());
     }
-    profile["job"]["software"][0]["variables"]["UCX_TLS"] = json!("tcp");
+    for launch in profile["launches"].as_array_mut().unwrap() {
+        launch["job"]["software"][0]["variables"]["UCX_TLS"] = json!("tcp");
+    }
     profile
 }
 

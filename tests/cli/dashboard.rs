@@ -59,7 +59,7 @@ fn holding_a_size_leaves_the_curve_alone() {
     let mut terminal =
         Terminal::start(&sandbox, "collscope run all-reduce --np 2 --backend mpi -e 64 -n 10 -J p.json", 80, 24);
     terminal.shows("done").press("\r").shows("over time").shows_a_curve().press("q").exits(0);
-    assert!(!items(&sandbox.profile()["held_rounds_ns"]).is_empty());
+    assert!(!items(&sandbox.profile()["held_rounds"]).is_empty());
     assert_eq!(distinct(&sandbox.report(), "samples"), ["10".to_owned()].into());
 }
 

@@ -122,7 +122,7 @@ fn hosts_with_different_gpus_ports_and_transports() {
         .run(&format!("{cluster} collscope run barrier --backend nccl,mpi -n 1 -J p.json {launcher}"))
         .exits(1);
 
-    let (report, job) = (sandbox.report(), &sandbox.profile()["job"]);
+    let (report, job) = (sandbox.report(), &sandbox.profile()["launches"][0]["job"]);
     let places = items(&job["ranks"])
         .iter()
         .map(|rank| [&rank["host"], &job["gpus"][rank["gpu"].as_u64().unwrap() as usize]["index"]]);

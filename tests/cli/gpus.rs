@@ -20,7 +20,7 @@ pub fn phases(case: &Value) -> Vec<&str> {
 }
 
 pub fn gpu_of_each_rank(sandbox: &Sandbox) -> Vec<u64> {
-    let job = &sandbox.profile()["job"];
+    let job = &sandbox.profile()["launches"][0]["job"];
     items(&job["ranks"])
         .iter()
         .map(|rank| job["gpus"][number(&rank["gpu"]) as usize]["index"].as_u64().unwrap())
@@ -76,7 +76,10 @@ fn a_bare_run_takes_a_rank_per_gpu_and_the_best_mpi_path() {
         distinct(&report, "backend").into_iter().collect::<String>().replace("\"\"", " ").replace('"', "")
     };
     assert_eq!(backends(&sandbox), "cpu gpu gpu-host-sum host-transfer mpi nccl ring");
-    assert_eq!(sandbox.profile()["job"]["software"][0]["variables"]["OMPI_MCA_hwloc_base_binding_policy"], "none");
+    assert_eq!(
+        sandbox.profile()["launches"][0]["job"]["software"][0]["variables"]["OMPI_MCA_hwloc_base_binding_policy"],
+        "none"
+    );
     let Some(sandbox) = sandbox.use_cuda_aware_mpi() else { return };
     assert_eq!(backends(sandbox), "cpu gpu gpu-host-sum mpi mpi-cuda nccl ring");
 }
@@ -126,15 +129,15 @@ fn nccl_is_timed_to_completion_with_event_time_version_and_transport_beside_it()
         assert!(number(&case["per_rank"]["phases"][0]["time_ns"][1]) >= 3e6);
     }
     assert_eq!(
-        (&profile["job"]["software"][0]["nccl"], &profile["transports"][0]["via"]),
+        (&profile["launches"][0]["job"]["software"][0]["nccl"], &profile["launches"][0]["transports"][0]["via"]),
         (&json!("2.18.0"), &json!("P2P/stand-in"))
     );
-    assert!(profile["job"]["software"][0]["variables"].get("NCCL_DEBUG").is_none());
+    assert!(profile["launches"][0]["job"]["software"][0]["variables"].get("NCCL_DEBUG").is_none());
 
     sandbox.set("NCCL_DEBUG", "INFO").measure("barrier --np 2 --backend nccl -n 1");
     let profile = sandbox.profile();
     assert_contains(&profile["log"].to_string(), "NCCL INFO Channel");
-    assert_eq!(profile["transports"][0]["via"], "P2P/stand-in");
+    assert_eq!(profile["launches"][0]["transports"][0]["via"], "P2P/stand-in");
 }
 
 #[test]
@@ -257,7 +260,7 @@ fn telemetry_follows_each_gpu_and_shows_what_is_missing() {
         .shows("during all-reduce")
         .shows("36.");
     terminal.press("q").exits(0);
-    let readings = &sandbox.profile()["telemetry"]["latest"]["gpus"];
+    let readings = &sandbox.profile()["launches"][0]["telemetry"]["latest"]["gpus"];
     let column = |field: &str| items(readings).iter().map(|reading| reading[field].clone()).collect::<Value>();
     assert_eq!(
         (column("utilisation_percent"), column("temperature_celsius")),

@@ -118,7 +118,8 @@ fn a_four_gpu_slingshot_node_with_its_gpus_in_reverse() {
     Sysfs(&sandbox).slingshot_ports(4);
     on_made_up_host(&mut sandbox, &[("STANDIN_MESH", 1)]);
     assert_healthy(&sandbox, 4, &["300", "300", "100"], &["100", "43.8", "25.0"]);
-    let gpus: Value = items(&sandbox.profile()["job"]["ranks"])[..4].iter().map(|rank| rank["gpu"].clone()).collect();
+    let gpus: Value =
+        items(&sandbox.profile()["launches"][0]["job"]["ranks"])[..4].iter().map(|rank| rank["gpu"].clone()).collect();
     assert_eq!(gpus, json!([3, 2, 1, 0]));
 }
 
@@ -149,7 +150,7 @@ fn mig_slices() {
     assert_eq!(warnings(&report), [""; 0]);
     assert!(distinct(&report, "backend").contains("\"host-transfer\""));
     assert_contains(&report["skipped"].to_string(), "have MIG slices of one GPU");
-    let gpu = &sandbox.profile()["job"]["gpus"][0];
+    let gpu = &sandbox.profile()["launches"][0]["job"]["gpus"][0];
     assert_eq!((text(&gpu["name"]), &gpu["memory_bytes"]), ("Stand-in GPU MIG 1g.10gb", &json!(256 << 20)));
     sandbox.run("collscope run --backend nccl").refuses("have MIG slices of one GPU");
     assert_eq!(warnings(&sandbox.measure(&format!("{SHORT} --np 1 -n 2"))), [""; 0]);

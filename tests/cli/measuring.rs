@@ -114,11 +114,11 @@ fn all_three_ways_of_starting() {
             assert_all_passed(&report);
             assert_eq!((items(&report["cases"]).len(), &profile["ending"]), (14, &"completed".into()));
             assert!(profile["findings"].as_array().unwrap().is_empty());
-            assert_eq!(items(&profile["job"]["ranks"]).len(), 2);
-            for rank in items(&profile["job"]["ranks"]) {
+            assert_eq!(items(&profile["launches"][0]["job"]["ranks"]).len(), 2);
+            for rank in items(&profile["launches"][0]["job"]["ranks"]) {
                 assert!(!items(&rank["cores"]).is_empty() && rank["watched"] == true, "{rank}");
             }
-            assert_eq!(items(&profile["telemetry"]["busy_cpu_percent"]).len(), 2);
+            assert_eq!(items(&profile["launches"][0]["telemetry"]["busy_cpu_percent"]).len(), 2);
             assert_eq!(std::fs::read_dir(sandbox.path("")).unwrap().count(), 1);
         }
     }
@@ -135,8 +135,8 @@ fn launches_share_one_profile_and_secrets_stay_out_of_it() {
     let report =
         sandbox.measure("barrier --backend mpi --launcher 'env \"MY_TOKEN=a hunter2\" mpirun --mca my_token hunter2 -n 2' --launches 3 -n 10");
     let profile = sandbox.profile();
-    assert_eq!((&profile["launches"], &report["cases"][0]["samples"]), (&3.into(), &30.into()));
-    assert_eq!(profile["job"]["software"][0]["variables"]["UCX_LOG_LEVEL"], "error");
+    assert_eq!((items(&profile["launches"]).len(), &report["cases"][0]["samples"]), (3, &30.into()));
+    assert_eq!(profile["launches"][0]["job"]["software"][0]["variables"]["UCX_LOG_LEVEL"], "error");
     assert!(!profile.to_string().contains("hunter2"));
 }
 

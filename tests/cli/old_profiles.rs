@@ -6,6 +6,27 @@ use crate::support::{Sandbox, Terminal, assert_contains, items, read_gzipped_jso
 
 const WITH_REPORTS: [&str; 5] = ["three-launches", "rank-died", "late-rank", "stand-in-gpus", "imported-logs"];
 
+const OF_VERSION_2: [&str; 4] = ["lammps", "three-hosts-slow-link", "two-mpis", "imported-logs"];
+
+fn version_2(file: &str) -> Value {
+    read_gzipped_json(&format!("tests/profiles/v2/{file}.gz"))
+}
+
+/// With each value in the place where versions 1 and 2 have it.
+pub fn in_shape_of_version_2(mut profile: Value) -> Value {
+    let mut launches = items(&profile["launches"]).to_vec();
+    profile["launches"] = json!(if profile["origin"] == "import" { 0 } else { launches.len() });
+    for (name, value) in launches.pop().unwrap().as_object().unwrap() {
+        let prefix = if ["variant", "file", "start_ns", "ending"].contains(&name.as_str()) { "launch_" } else { "" };
+        profile[format!("{prefix}{name}")] = value.clone();
+    }
+    profile["earlier_launches"] = json!(launches);
+    profile["held_rounds_ns"] =
+        items(&profile["held_rounds"]).iter().map(|round| json!([round["at_ns"], round["median_ns"]])).collect();
+    profile["format_version"] = json!(2);
+    profile
+}
+
 fn version_1(file: &str) -> Value {
     read_gzipped_json(&format!("tests/profiles/v1/{file}.gz"))
 }
@@ -50,14 +71,32 @@ fn version_1_gives_the_reports_that_it_gave_then() {
 }
 
 #[test]
-fn version_1_loses_no_value_when_it_is_saved_again() {
+fn version_2_gives_the_figures_and_verdicts_that_it_gave_then() {
     let sandbox = Sandbox::new();
-    for name in WITH_REPORTS {
-        let mut old = version_1(&format!("{name}.json"));
+    let columns = |rows: &Value, names: [&str; 2]| -> Value {
+        items(rows).iter().map(|row| json!(names.map(|name| &row[name]))).collect()
+    };
+    for name in OF_VERSION_2 {
+        sandbox.write("p.json", version_2(&format!("{name}.json")).to_string());
+        let (new, old) = (sandbox.report(), version_2(&format!("{name}.report")));
+        assert_includes(&new["cases"], &old["cases"], name);
+        for (list, names) in [("findings", ["kind", "hosts"]), ("hosts", ["name", "verdict"])] {
+            assert_eq!(columns(&new[list], names), columns(&old[list], names), "{name}");
+        }
+    }
+}
+
+#[test]
+fn no_value_is_lost_when_an_old_file_is_saved_again() {
+    let sandbox = Sandbox::new();
+    let of_version_1 = WITH_REPORTS.map(|name| (name, version_1(&format!("{name}.json"))));
+    let of_version_2 = OF_VERSION_2.map(|name| (name, version_2(&format!("{name}.json"))));
+    for (name, mut old) in of_version_1.into_iter().chain(of_version_2) {
         sandbox.write("p.json", old.to_string());
         let (report, new) = (sandbox.report(), saved_again(&sandbox));
-        assert_eq!(std::mem::replace(&mut old["format_version"], json!(2)), 1);
-        assert_includes(&new, &old, name);
+        assert_eq!(new["format_version"], 3);
+        old["format_version"] = json!(2);
+        assert_includes(&in_shape_of_version_2(new), &old, name);
         assert_eq!(sandbox.report(), report, "{name}");
     }
 }
@@ -86,9 +125,5 @@ fn the_file_that_version_1_saved_after_a_smaller_launch_now_opens() {
     for format in ["html", "trace", "nccl-tests"] {
         sandbox.run(&format!("collscope report p.json --format {format}")).exits(0);
     }
-    assert_includes(
-        &saved_again(&sandbox)["earlier_launches"][0]["links"],
-        &version_1("fewer-ranks.json")["links"],
-        "links",
-    );
+    assert_includes(&saved_again(&sandbox)["launches"][0]["links"], &version_1("fewer-ranks.json")["links"], "links");
 }

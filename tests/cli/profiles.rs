@@ -86,7 +86,7 @@ fn damaged_and_newer_profiles_are_refused_with_the_cause() {
     for (contents, message) in [
         (good.to_string()[..5000].to_owned(), "the profile is damaged"),
         (json!({"format_version": 99, "cases": "new"}).to_string(), "format version 99"),
-        (with("/job/ranks/0/host", json!(7)), "do not agree"),
+        (with("/launches/0/job/ranks/0/host", json!(7)), "do not agree"),
         (with("/cases/0/per_rank/late_ns", json!([1])), "do not agree"),
         (with("/cases/0/bytes", json!(-1)), "the profile is damaged"),
         (" \n".into(), "it is empty"),

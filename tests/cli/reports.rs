@@ -10,11 +10,11 @@ const HOSTILE: &str = "=1+1 <script>alert(1)</script> \"x\" [a](http://b) |*c*| 
 #[test]
 fn names_and_log_text_stay_text_everywhere() {
     let (sandbox, mut profile) = (Sandbox::new(), recording("three-hosts-slow-link"));
-    profile["job"]["hosts"][2]["name"] = json!(HOSTILE);
-    profile["job"]["hosts"][2]["cpu_model"] = json!(HOSTILE);
-    profile["job"]["hosts"][2]["nics"][0]["name"] = json!(HOSTILE);
-    profile["job"]["software"][0]["mpi"] = json!(HOSTILE);
-    profile["links"][0]["backend"] = json!(HOSTILE);
+    profile["launches"][0]["job"]["hosts"][2]["name"] = json!(HOSTILE);
+    profile["launches"][0]["job"]["hosts"][2]["cpu_model"] = json!(HOSTILE);
+    profile["launches"][0]["job"]["hosts"][2]["nics"][0]["name"] = json!(HOSTILE);
+    profile["launches"][0]["job"]["software"][0]["mpi"] = json!(HOSTILE);
+    profile["launches"][0]["links"][0]["backend"] = json!(HOSTILE);
     (profile["log"], profile["command"], profile["tool"]) = (json!([HOSTILE]), json!([HOSTILE]), json!(HOSTILE));
     profile["skipped"] = json!([{"what": HOSTILE, "reason": HOSTILE}]);
     for case in profile["cases"].as_array_mut().unwrap().iter_mut().filter(|case| case["backend"] == "ring") {

@@ -12,8 +12,7 @@ use crate::support::{
 const QUICK: &str = "all-reduce --backend mpi --sizes 24,4K --launches 2 -J p.json";
 
 fn launches(profile: &Value) -> Vec<(&Value, &Value)> {
-    let earlier = items(&profile["earlier_launches"]).iter().map(|launch| (&launch["variant"], &launch["job"]));
-    earlier.chain([(&profile["launch_variant"], &profile["job"])]).collect()
+    items(&profile["launches"]).iter().map(|launch| (&launch["variant"], &launch["job"])).collect()
 }
 
 #[track_caller]

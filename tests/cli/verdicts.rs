@@ -12,9 +12,9 @@ fn cluster(milliseconds: [u64; 3]) -> Value {
     let pairs = (0..3).flat_map(|from| (0..3).map(move |to| (from, to))).filter(|(from, to)| from != to);
     let link = |(from, to): (usize, usize)| json!({"from": from, "to": to, "latency_ns": 20_000, "time_ns": milliseconds[from] * 1_000_000, "samples": 3});
     for field in ["solo", "confirmations"] {
-        profile["links"][0][field] = json!([]);
+        profile["launches"][0]["links"][0][field] = json!([]);
     }
-    profile["links"][0]["links"] = pairs.map(link).collect();
+    profile["launches"][0]["links"][0]["links"] = pairs.map(link).collect();
     profile["cases"] = json!([]);
     profile
 }
@@ -54,7 +54,7 @@ fn a_fault_that_all_share_shows_against_a_limit_a_baseline_or_the_rated_speed() 
     );
 
     for (name, profile) in [("good.json", &mut good), ("slow.json", &mut slow)] {
-        (0..3).for_each(|host| profile["job"]["hosts"][host]["nics"][0]["rate_megabits"] = 2500.into());
+        (0..3).for_each(|host| profile["launches"][0]["job"]["hosts"][host]["nics"][0]["rate_megabits"] = 2500.into());
         sandbox.write(name, profile.to_string());
     }
     assert_eq!(
@@ -95,7 +95,7 @@ fn the_ring_does_not_meet_a_rule_for_mpi() {
 #[test]
 fn a_rule_about_links_is_missed_while_a_pair_is_unmeasured() {
     let mut profile = cluster([17; 3]);
-    profile["links"][0]["links"].as_array_mut().unwrap().pop();
+    profile["launches"][0]["links"][0]["links"].as_array_mut().unwrap().pop();
     profile["expectations"] = json!(["link.bandwidth>=120MB/s"]);
     let outcome = with(&[("p.json", &profile)]).run("collscope report p.json --format drain --fail-on error").exits(1);
     assert_contains(&outcome.stderr, "1 of 6 links were not measured");
@@ -106,11 +106,11 @@ fn a_rule_about_links_is_missed_while_a_pair_is_unmeasured() {
 fn what_was_not_measured_never_passes() {
     let (mut no_links, mut spare_ports) =
         (read_gzipped_json("profiles/three-hosts-slow-link.json.gz"), cluster([17; 3]));
-    no_links["links"] = json!([]);
+    no_links["launches"][0]["links"] = json!([]);
     let port = |name| json!({"name": name, "kind": "infiniband", "is_up": true});
-    spare_ports["job"]["hosts"][1]["nics"] = json!([port("mlx5_0:1"), port("mlx5_1:1")]);
-    spare_ports["telemetry"]["nics"] = json!([]);
-    spare_ports["job"]["hosts"][1]["locked_memory_limit_bytes"] = Value::Null;
+    spare_ports["launches"][0]["job"]["hosts"][1]["nics"] = json!([port("mlx5_0:1"), port("mlx5_1:1")]);
+    spare_ports["launches"][0]["telemetry"]["nics"] = json!([]);
+    spare_ports["launches"][0]["job"]["hosts"][1]["locked_memory_limit_bytes"] = Value::Null;
     let sandbox = with(&[("p.json", &no_links), ("ports.json", &spare_ports)]);
     assert!(items(&sandbox.report()["hosts"]).iter().all(|host| host["verdict"] != "pass"));
     let hosts = sandbox.run("collscope report ports.json --format hosts").exits(0);
@@ -132,7 +132,7 @@ fn what_was_not_measured_never_passes() {
 #[test]
 fn a_port_that_loses_packets_is_named() {
     let mut profile = cluster([17; 3]);
-    profile["telemetry"]["nics"] =
+    profile["launches"][0]["telemetry"]["nics"] =
         [0, 500, 2].map(|lost| json!([{"lost_packets": lost, "received_packets": 10_000}])).into();
     let report = with(&[("p.json", &profile)]).report();
     assert_eq!(
@@ -144,7 +144,8 @@ fn a_port_that_loses_packets_is_named() {
 #[test]
 fn users_text_stays_text_for_other_programs() {
     let mut profile = cluster([17, 17, 85]);
-    (profile["label"], profile["job"]["hosts"][2]["name"]) = ("=a\"b\\\n} 1".into(), "n3,<x> $(y)".into());
+    (profile["label"], profile["launches"][0]["job"]["hosts"][2]["name"]) =
+        ("=a\"b\\\n} 1".into(), "n3,<x> $(y)".into());
     let sandbox = with(&[("p.json", &profile)]);
     sandbox.run("collscope report p.json --format drain").refuses("not safe to give to a scheduler");
     assert_contains(&sandbox.run("collscope report p.json --format csv").exits(0).stdout, ",\"'=a\"\"b\\ } 1\",");
@@ -170,7 +171,7 @@ fn a_trend_names_the_night_of_the_change_and_what_else_differed() {
     for (name, day) in ["d", "c", "b", "a"].into_iter().zip(1..) {
         let mut profile = cluster([17, 17, if day >= 3 { 34 } else { 17 }]);
         profile["started"] = format!("2026-01-0{day}T02:00:00Z").into();
-        profile["job"]["software"][0]["mpi"] = format!("MPI {}", day / 3).into();
+        profile["launches"][0]["job"]["software"][0]["mpi"] = format!("MPI {}", day / 3).into();
         sandbox.write(name, profile.to_string());
     }
     let trend = &sandbox.run("collscope report a b c d --format json").json()["trends"][0];

@@ -108,7 +108,7 @@ fn difference(
         return Some((between(before, after)?, Evidence::Launches));
     }
     let of_launches: Vec<f64> = match &paired_rounds(base.cases[&size].last()?, candidate.cases[&size].last()?)[..] {
-        // Format version 1 did not say which rounds ran together.
+        // No two rounds are known to have run together.
         [] => before.iter().zip(after).map(|(before, after)| after - before).collect(),
         [rounds] => {
             return Some((

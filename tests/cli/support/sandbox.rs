@@ -214,7 +214,10 @@ impl Sandbox {
     }
 
     pub fn rank_pids(&self) -> Vec<u64> {
-        items(&self.profile()["job"]["ranks"]).iter().map(|rank| rank["pid"].as_u64().unwrap()).collect()
+        items(&items(&self.profile()["launches"]).last().unwrap()["job"]["ranks"])
+            .iter()
+            .map(|rank| rank["pid"].as_u64().unwrap())
+            .collect()
     }
 
     #[track_caller]

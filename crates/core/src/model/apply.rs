@@ -64,8 +64,8 @@ impl Profile {
                 if self.held_rounds.len() == HELD_ROUNDS_KEPT {
                     self.held_rounds.pop_front();
                 }
-                let at = self.on_timeline(round.at);
-                self.held_rounds.push_back(HeldRound { at, ..round });
+                let at_ns = self.on_timeline(round.at_ns);
+                self.held_rounds.push_back(HeldRound { at_ns, ..round });
             }
             Event::Usage(mut usage) => {
                 usage.at = self.on_timeline(usage.at);

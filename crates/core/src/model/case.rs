@@ -109,10 +109,11 @@ pub struct Round {
 }
 
 /// One round of a case that the user holds. It is no part of that case's statistics.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HeldRound {
-    pub at: Nanos,
-    pub median: Nanos,
+    /// On the run's timeline.
+    pub at_ns: Nanos,
+    pub median_ns: Nanos,
 }
 
 /// One visit to a case.

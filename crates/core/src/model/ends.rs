@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Alone, Confirmation, Direction, Job, Link, LinkClass, LinkMatrix, Memory};
+use super::{Confirmation, Direction, Job, Link, LinkClass, LinkMatrix, Memory};
 use crate::units::{Nanos, Rank};
 
 /// One direction of one of a host's ports: a row or a column of the matrix.
@@ -103,12 +103,6 @@ impl<'a> Ends<'a> {
         let is_shared = !matrix.by_rail && !is_one_host && rails.len() > 1;
         for link in &matrix.links {
             ends.add(*link, is_shared, is_one_host);
-            // Format version 1 kept a second measurement only here.
-            if let Some(Alone::SuspectNs(time_ns) | Alone::ReferenceNs(time_ns)) =
-                link.alone.filter(|_| matrix.solo.is_empty())
-            {
-                ends.add(Link { time_ns, ..*link }, false, is_one_host);
-            }
         }
         matrix.measured_alone().for_each(|link| ends.add(*link, false, is_one_host));
         for confirmation in &matrix.confirmations {

@@ -23,7 +23,7 @@ pub struct Launch {
     pub variant: Option<String>,
     /// The file that it came from, in a profile that joins several.
     pub file: Option<String>,
-    /// Empty where it was not recorded: format version 1 kept only the last launch's.
+    /// Empty where it was not recorded.
     pub job: Arc<Job>,
     pub communicators: Arc<Vec<Communicator>>,
     /// Where it begins on the run's timeline.

@@ -26,7 +26,7 @@ pub struct LinkMatrix {
     /// Whether measuring has finished. Pairs may be missing even so, where the time budget ran out.
     pub settled: bool,
     pub links: Vec<Link>,
-    /// When measuring began, on the run's timeline. Null in format version 1.
+    /// When measuring began, on the run's timeline. Null where that is not known, as in logs.
     pub at_ns: Option<Nanos>,
     /// Whether only the endpoints of one rail met at a time, so that no two pairs shared a host.
     #[serde(default)]

@@ -18,40 +18,51 @@ pub const MOST_RANKS: usize = 1 << 20;
 const LOG_LINES_KEPT: usize = 2000;
 const LOG_LINE_CHARS: usize = 500;
 
-/// Everything known about a run or a log. `store::format` documents the fields as a file holds them.
-///
-/// The large parts sit behind `Arc`, so that drawing and saving can take a cheap snapshot.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Everything known about a run or a log. It is saved as it is, and scripts read these fields.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Profile {
     pub origin: Origin,
+    /// The program that measured, with its version.
     pub tool: String,
     pub command: Vec<String>,
+    /// RFC 3339.
     pub started: Option<String>,
-    /// The user's `--label`.
+    /// What `--label` said.
     pub label: Option<String>,
+    /// The rules of `--expect`.
     pub expectations: Vec<Expectation>,
-    /// The links of the `--baseline` profile.
+    /// The links of the `--baseline` profile, which the hosts are compared with.
     pub known_good: Option<Arc<KnownGood>>,
+    /// The end of the run's timeline so far.
     pub elapsed_ns: Nanos,
+    /// Null while the run goes on, and where it was killed before it could say.
     pub ending: Option<Ending>,
     pub activity: Activity,
+    /// The index of the case being measured.
     pub current_case: Option<CaseId>,
-    /// An index into the latest launch's links.
+    /// The index of the matrix being measured, among the latest launch's links.
     pub current_links: Option<usize>,
+    /// The latest plan.
     pub plan: Option<Plan>,
+    /// The settings that were compared, if any. The first is the base.
     pub variants: Vec<Variant>,
     /// Why whole launches of the variants alternated, where they could not take short turns.
     pub alternated_because: Option<String>,
     /// Oldest first. An import has one for each logged run whose hosts differ from those of the run before.
     pub launches: Vec<Launch>,
+    /// Findings that cannot be derived from the rest; `collscope report` adds those that can.
     pub findings: Vec<Finding>,
     pub skipped: Vec<Skipped>,
+    // The large parts sit behind `Arc`, so that drawing and saving can take a cheap snapshot.
     pub cases: Vec<Arc<Case>>,
-    /// Where the origin is `Watch`. The cases are then its collectives, summed over their call sites.
+    /// What `collscope watch` saw. The cases are then the job's collectives, summed over their call sites.
     pub watched: Option<Arc<Watched>>,
     pub held_case: Option<CaseId>,
+    /// The latest rounds of the held case.
     pub held_rounds: VecDeque<HeldRound>,
+    /// The last lines that the job printed.
     pub log: Arc<VecDeque<String>>,
+    /// How many lines it printed, kept or not.
     pub log_lines: u64,
 }
 

@@ -87,7 +87,7 @@ impl Ends<'_> {
 
     fn judge(&self, found: &EndReadings, better: &EndReadings) -> Suspect {
         let standing = match confirmed_standing(&found.confirmations, found.floor()) {
-            // Out of time, or a file of format version 1. A whole row that is far too slow is evidence enough.
+            // No more confirmations will come. A whole row that is far too slow is evidence enough.
             Standing::Open if self.matrix.settled => {
                 let clean_peers: BTreeSet<End> =
                     found.readings.iter().filter(|reading| reading.is_clean()).map(|reading| reading.peer).collect();

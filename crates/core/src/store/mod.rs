@@ -1,7 +1,6 @@
 //! Profile files: written, and read back with clear errors.
 
 mod census;
-mod format;
 mod migrate;
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -10,14 +9,30 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::Compression;
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
-
-use format::{FORMAT_VERSION, ProfileFile};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::model::Profile;
 use crate::units::{Bytes, GIB};
 
+const FORMAT_VERSION: u32 = 3;
 /// After decompression. A profile of 100,000 ranks and 240 cases takes most of it.
 pub const LARGEST_FILE: Bytes = Bytes(GIB);
+
+/// A collscope profile. Bytes and nanoseconds are integers, and a missing reading is null.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Profile")]
+struct ProfileFile<'a> {
+    format_version: u32,
+    #[serde(flatten)]
+    profile: &'a Profile,
+}
+
+impl<'a> From<&'a Profile> for ProfileFile<'a> {
+    fn from(profile: &'a Profile) -> Self {
+        Self { format_version: FORMAT_VERSION, profile }
+    }
+}
 
 /// Why a file could not be read as a profile.
 #[derive(Debug, thiserror::Error)]
@@ -54,19 +69,15 @@ pub fn read_whole(text: impl Read, known_length: u64) -> Result<Vec<u8>, ReadErr
 }
 
 pub fn parse(json: &[u8]) -> Result<Profile, ReadError> {
-    let damaged = |error: serde_json::Error| ReadError::Damaged(error.to_string());
-    match census::take(json)? {
+    let parsed = match census::take(json)? {
         None => return Err(ReadError::Foreign),
         Some(0) => return Err(ReadError::Damaged("format versions start at 1".into())),
+        Some(1) => migrate::from_version_1(json),
+        Some(2) => migrate::from_version_2(json),
         Some(version) if version > FORMAT_VERSION.into() => return Err(ReadError::Newer(version)),
-        Some(_) => {}
-    }
-    let mut file: ProfileFile = serde_json::from_slice(json).map_err(damaged)?;
-    if file.format_version == 1 {
-        migrate::from_version_1(&mut file);
-    }
-    let mut profile = Profile::from(file);
-    migrate::name_backends_by_vendor(&mut profile);
+        Some(_) => serde_json::from_slice(json),
+    };
+    let profile: Profile = parsed.map_err(|error| ReadError::Damaged(error.to_string()))?;
     if !profile.is_consistent() {
         return Err(ReadError::Damaged("its ranks, hosts and per-rank arrays do not agree".into()));
     }

@@ -286,7 +286,10 @@ impl Step for Hold {
         let at = worker.clock.now();
         let timings = worker.time(&self.task, None, self.spec)?;
         let arrivals = arrivals(&timings, &*worker.group(&self.task).measuring, &worker.clock);
-        Ok(HeldRound { at, median: median(arrivals.iter().map(|arrival| arrival.slowest)).unwrap_or_default() })
+        Ok(HeldRound {
+            at_ns: at,
+            median_ns: median(arrivals.iter().map(|arrival| arrival.slowest)).unwrap_or_default(),
+        })
     }
 }
 

@@ -294,7 +294,7 @@ impl<'a, 'b> Director<'a, 'b> {
         if self.held.is_some() {
             // Samples taken while a size is held stay out of the curve, so that all its points cover the same period.
             let round = self.worker.order(&Hold { task, spec })?;
-            rule.estimate = Some(round.median);
+            rule.estimate = Some(round.median_ns);
             self.events.send(Event::HeldRound(round));
             return Ok(());
         }
