@@ -5,6 +5,7 @@ mod compare;
 #[cfg(test)]
 mod examples;
 mod findings;
+mod gate;
 mod gpu_use;
 mod host_pairs;
 mod host_rates;
@@ -27,10 +28,11 @@ use std::sync::Arc;
 
 pub use ceiling::Ceiling;
 pub use compare::{
-    Change, Comparison, ComparisonSet, Gate, JobComparison, Ranking, Scale, ScalingCurve, Sides, SizeResult, Sweep,
-    Verdict, differences, is_clear, rankings, scaling, scaling_curves,
+    Change, Comparison, ComparisonSet, JobComparison, Ranking, Scale, ScalingCurve, Sides, SizeResult, Sweep, Verdict,
+    differences, is_clear, rankings, scaling, scaling_curves,
 };
 pub use findings::Outcome;
+pub use gate::{Exit, Gate, Slowdown, SlowdownGate};
 pub use gpu_use::GpuUse;
 pub use host_pairs::HostPairs;
 pub use hosts::HostGroup;
@@ -156,13 +158,12 @@ impl Analysis {
             .then(|| ceiling.for_collective(collective, split.ranks, *hosts))
     }
 
-    pub fn has_missed_expectation(&self) -> bool {
-        self.expectations.iter().any(|outcome| !outcome.misses.is_empty())
+    pub fn missed_expectations(&self) -> usize {
+        self.expectations.iter().filter(|outcome| !outcome.misses.is_empty()).count()
     }
 
-    /// Whether a host fails, or an expectation is missed.
-    pub fn has_failed(&self) -> bool {
-        self.has_missed_expectation() || self.verdicts.iter().any(|host| host.verdict == Fitness::Fail)
+    pub fn hosts_with(&self, verdict: Fitness) -> impl Iterator<Item = &str> {
+        self.verdicts.iter().filter(move |host| host.verdict == verdict).map(|host| host.name.as_str())
     }
 
     /// `2 fail, 4 pass`.

@@ -9,16 +9,12 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::args::{CompareArgs, ImportArgs, ReportArgs};
 use super::input_set::Input;
 use super::{Exit, files, input_set, inputs, say};
-use crate::analysis::{Analysis, ComparisonSet, Fitness, Gate, Sides, Source};
+use crate::analysis::{Analysis, ComparisonSet, Fitness, Gate, Sides, SlowdownGate, Source};
 use crate::import::Hints;
 use crate::model::KnownGood;
 use crate::output::{Output, is_same_file};
 use crate::report;
 use crate::text::{abridged, counted};
-
-fn gate(has_failed: bool) -> Exit {
-    if has_failed { Exit::GateFailed } else { Exit::Done }
-}
 
 fn known_good(path: &Path) -> Result<Arc<KnownGood>> {
     let known = crate::analysis::known_good(&inputs::short_name(path), &inputs::load(path, &Hints::default())?);
@@ -68,26 +64,22 @@ pub fn report(arguments: &ReportArgs) -> Result<Exit> {
         report::spared_hosts(&analysis).iter().for_each(|reason| say(&format!("collscope: {reason}")));
     }
     if matches!(format, report::Format::Drain | report::Format::Hosts) {
-        let untested: Vec<&str> = analysis
-            .verdicts
-            .iter()
-            .filter(|host| host.verdict == Fitness::Untested)
-            .map(|host| host.name.as_str())
-            .collect();
-        match () {
-            () if is_watched => say(
-                "collscope: a watched job gives no host a verdict, since the program may be at fault: use run links",
-            ),
-            () if analysis.verdicts.is_empty() => say("collscope: the input names no host"),
-            () if !untested.is_empty() => {
-                say(&format!("collscope: neither passed nor failed: {}", abridged(&untested)))
-            }
-            () => {}
+        let untested: Vec<&str> = analysis.hosts_with(Fitness::Untested).collect();
+        if is_watched {
+            say("collscope: a watched job gives no host a verdict, since the program may be at fault: use run links");
+        } else if analysis.verdicts.is_empty() {
+            say("collscope: the input names no host");
+        } else if !untested.is_empty() {
+            say(&format!("collscope: neither passed nor failed: {}", abridged(&untested)));
         }
     }
     input_set::require_a_result(&analysis.sources, &arguments.inputs.files[0])?;
-    let has_missed = !arguments.expect.is_empty() && analysis.has_missed_expectation();
-    Ok(gate(has_missed || arguments.fail_on.is_some_and(|least| least.is_met(&analysis))))
+    let gate = Gate {
+        judges_hosts: false,
+        judges_expectations: !arguments.expect.is_empty(),
+        fail_on: arguments.fail_on.map(Into::into),
+    };
+    Ok(gate.exit(&analysis))
 }
 
 fn say_troubles(analysis: &Analysis) {
@@ -118,7 +110,8 @@ pub fn compare(arguments: &CompareArgs) -> Result<Exit> {
             compared.failure.unwrap_or("has none of the base's")
         );
     }
-    let limit = arguments.fail_over.map(|percent| Gate { percent, fails_inconclusive: arguments.fail_inconclusive });
+    let limit =
+        arguments.fail_over.map(|percent| SlowdownGate { percent, fails_inconclusive: arguments.fail_inconclusive });
     if arguments.fail_over.is_some() && compared.is_empty() && compared.failure.is_none() {
         bail!("--fail-over has nothing to gate on: no case is on both sides");
     }
@@ -126,8 +119,7 @@ pub fn compare(arguments: &CompareArgs) -> Result<Exit> {
     if compared.failure.is_some() || analysis.pairs.is_some() {
         say_troubles(&analysis);
     }
-
-    Ok(gate(limit.is_some_and(|limit| compared.fails(limit))))
+    Ok(limit.map_or(Exit::Done, |limit| limit.exit(&compared)))
 }
 
 pub fn import(arguments: &ImportArgs) -> Result<Exit> {

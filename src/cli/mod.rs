@@ -33,20 +33,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
+use crate::analysis::Exit;
 use crate::store;
 use crate::text::printable;
 use args::{Cli, Subcommand};
-
-/// How collscope ends. Each has its own exit code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    Done,
-    GateFailed,
-    BadInput,
-    WrongResults,
-    JobFailed,
-    Signal(i32),
-}
 
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {

@@ -10,7 +10,7 @@ use super::live::LiveRun;
 use super::recording::{blank_profile, claim_output, keep};
 use super::screen;
 use super::{Exit, files, inputs, like, say, variants};
-use crate::analysis::{Analysis, ComparisonSet, Sides, Source, known_good};
+use crate::analysis::{Analysis, ComparisonSet, Gate, Sides, Source, known_good};
 use crate::launch::{self, Jobs, Launcher, Session};
 use crate::model::{Ending, Origin, Plan, Profile};
 use crate::output::Output;
@@ -122,10 +122,10 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
         say(&format!("collscope: {trouble}"));
     }
     let is_clean = troubles.is_empty() && kept_at.as_ref() == Some(&output.path);
+    let gate = Gate { judges_hosts: true, judges_expectations: true, fail_on: arguments.fail_on.map(Into::into) };
     Ok(match exit {
         Exit::Done if !is_clean => Exit::BadInput,
-        Exit::Done if arguments.fail_on.is_some_and(|gate| gate.is_met(&analysis)) => Exit::GateFailed,
-        Exit::Done if analysis.has_failed() => Exit::GateFailed,
+        Exit::Done => gate.exit(&analysis),
         exit => exit,
     })
 }
@@ -170,11 +170,8 @@ fn with_launcher_output(refusal: String, profile: &Profile, had_dashboard: bool)
 }
 
 fn exit_code(profile: &Profile, signals: &Signals, was_refused: bool) -> Exit {
-    match (profile.ending, signals.received()) {
-        (Some(Ending::WrongResults), _) => Exit::WrongResults,
-        (Some(Ending::Incomplete), _) if was_refused => Exit::BadInput,
-        (Some(Ending::RankDied | Ending::Hang | Ending::Incomplete), _) => Exit::JobFailed,
-        (_, Some(signal)) => Exit::Signal(signal),
-        _ => Exit::Done,
+    if was_refused && profile.ending == Some(Ending::Incomplete) {
+        return Exit::BadInput;
     }
+    Exit::of_failure(profile.ending).or(signals.received().map(Exit::Signal)).unwrap_or(Exit::Done)
 }

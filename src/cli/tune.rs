@@ -59,8 +59,10 @@ pub fn tune(TuneArgs { output_dir, assume_predefined, run: arguments }: &TuneArg
         Ok(summary) => files::print_text(arguments.display.ascii, |out| out.write_all(&summary)).map(|()| Exit::Done),
         Err(error) => {
             let exit = match error.downcast_ref() {
-                Some(DefaultFails(Some(Ending::WrongResults), _)) => Exit::WrongResults,
-                Some(DefaultFails(Some(Ending::RankDied | Ending::Hang), _)) => Exit::JobFailed,
+                // An incomplete job was refused what it was asked to do.
+                Some(&DefaultFails(ending, _)) if ending != Some(Ending::Incomplete) => {
+                    Exit::of_failure(ending).unwrap_or(Exit::BadInput)
+                }
                 _ if error.is::<Stopped>() => signals.received().map_or(Exit::Done, Exit::Signal),
                 _ => Exit::BadInput,
             };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::document::{Block, Table, cell, section};
 use super::headline::headline_cells;
-use crate::analysis::{Comparison, ComparisonSet, EndChange, Gate, Ranking, Scale, SizeResult};
+use crate::analysis::{Comparison, ComparisonSet, EndChange, Ranking, Scale, SizeResult, Slowdown, SlowdownGate};
 use crate::stats::median_of;
 use crate::text::{abridged, counted, joined};
 
@@ -13,7 +13,7 @@ const MOST_ENDS: usize = 64;
 const REPEATS_NOTE: &str =
     "Note: times by size are geometric means over a log's repeats; peak and latency are of its last.";
 
-pub fn answer(compared: &ComparisonSet, gate: Option<Gate>) -> Vec<Block> {
+pub fn answer(compared: &ComparisonSet, gate: Option<SlowdownGate>) -> Vec<Block> {
     let sentence = |comparison: &Comparison| {
         if compared.comparisons.len() > 1 {
             format!("{} ({}).", comparison.sentence(), comparison.name(&compared.comparisons))
@@ -25,20 +25,13 @@ pub fn answer(compared: &ComparisonSet, gate: Option<Gate>) -> Vec<Block> {
     blocks.extend(compared.job.iter().map(|job| Block::Paragraph(job.sentence.clone())));
     blocks.extend(links_sentence(compared).map(Block::Paragraph));
     if let Some(gate) = gate {
-        // A reader who sees only the first line must not take an undecided gate for a passed one.
-        let is_open = compared.failure.is_none()
-            && !compared.has_regression(gate.percent)
-            && compared.is_inconclusive(gate.percent);
-        blocks.insert(
-            if is_open || compared.failure.is_some() { 0 } else { blocks.len() },
-            Block::Paragraph(gate_verdict(compared, gate)),
-        );
+        blocks.insert(0, Block::Paragraph(gate_verdict(compared, gate)));
     }
     blocks.extend(section("Cautions", [Block::List(compared.cautions.clone())]));
     blocks
 }
 
-pub fn document(compared: &ComparisonSet, gate: Option<Gate>) -> Vec<Block> {
+pub fn document(compared: &ComparisonSet, gate: Option<SlowdownGate>) -> Vec<Block> {
     let mut blocks = answer(compared, gate);
     blocks.extend(rankings(compared));
     blocks.extend(compared.comparisons.iter().flat_map(|comparison| section(&comparison.title(), details(comparison))));
@@ -120,8 +113,24 @@ pub fn context(compared: &ComparisonSet) -> Vec<Block> {
     blocks
 }
 
-fn gate_verdict(compared: &ComparisonSet, gate: Gate) -> String {
+fn gate_verdict(compared: &ComparisonSet, gate: SlowdownGate) -> String {
     let percent = gate.percent;
+    let sizes: usize = compared.comparisons.iter().map(|comparison| comparison.results.len()).sum();
+    let cases = counted(sizes + compared.links.len(), "case");
+    match gate.judge(compared) {
+        Slowdown::CandidateFailed(reason) => format!("Gate FAILED: the candidate {reason}."),
+        Slowdown::Shown => {
+            format!("Gate FAILED: more than {percent}% slower in {}.", abridged(&regressions(compared, percent)))
+        }
+        Slowdown::Inconclusive => inconclusive(compared, gate, &cases),
+        Slowdown::RuledOut if compared.job.is_some() => {
+            format!("Gate passed: the run time is not more than {percent}% longer.")
+        }
+        Slowdown::RuledOut => format!("Gate passed: none of {cases} is more than {percent}% slower."),
+    }
+}
+
+fn regressions(compared: &ComparisonSet, percent: f64) -> Vec<String> {
     let name = |comparison: &Comparison| {
         let (name, key) = (comparison.name(&compared.comparisons), &comparison.candidate.example().key);
         if key.variant == comparison.base.example().key.variant {
@@ -137,23 +146,11 @@ fn gate_verdict(compared: &ComparisonSet, gate: Gate) -> String {
     let links = links.map(|end| format!("what {} {} (+{:.0}%)", end.host, end.direction, 100.0 * (end.ratio - 1.0)));
     let job = compared.job.iter().filter(|job| job.is_slower_by(percent));
     let job = job.map(|job| format!("run time (+{:.0}%)", 100.0 * (job.ratio - 1.0)));
-    let regressions: Vec<String> = compared.regressions(percent).map(slower).chain(links).chain(job).collect();
-    match compared.failure {
-        Some(reason) => format!("Gate FAILED: the candidate {reason}."),
-        None if !regressions.is_empty() => {
-            format!("Gate FAILED: more than {percent}% slower in {}.", abridged(&regressions))
-        }
-        None => without_regression(compared, gate),
-    }
+    compared.regressions(percent).map(slower).chain(links).chain(job).collect()
 }
 
-/// No size is shown to be slower. That is a plain pass only if none could be.
-fn without_regression(compared: &ComparisonSet, gate: Gate) -> String {
+fn inconclusive(compared: &ComparisonSet, gate: SlowdownGate, cases: &str) -> String {
     let (percent, undecided) = (gate.percent, compared.count_undecided(gate.percent));
-    let cases = counted(
-        compared.comparisons.iter().map(|comparison| comparison.results.len()).sum::<usize>() + compared.links.len(),
-        "case",
-    );
     let mut reasons = compared.gaps.clone();
     let mut advice = "";
     if undecided > 0 {
@@ -165,13 +162,11 @@ fn without_regression(compared: &ComparisonSet, gate: Gate) -> String {
         reasons.push(format!("{cause} to rule out a {percent}% slowdown in {undecided} of {cases}"));
         advice = " Add --launches, or compare with --variant in one run.";
     }
-    match joined(reasons, ", and ") {
-        none if none.is_empty() && compared.job.is_some() => {
-            format!("Gate passed: the run time is not more than {percent}% longer.")
-        }
-        none if none.is_empty() => format!("Gate passed: none of {cases} is more than {percent}% slower."),
-        reasons if gate.fails_inconclusive => format!("Gate FAILED, as inconclusive: {reasons}.{advice}"),
-        reasons => format!("Inconclusive: {reasons}. Gate passed, because of --fail-inconclusive=false."),
+    let reasons = joined(reasons, ", and ");
+    if gate.fails_inconclusive {
+        format!("Gate FAILED, as inconclusive: {reasons}.{advice}")
+    } else {
+        format!("Inconclusive: {reasons}. Gate passed, because of --fail-inconclusive=false.")
     }
 }
 

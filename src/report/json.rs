@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::row::rows;
 use crate::analysis::{
-    Analysis, Change, Comparison, ComparisonSet, EndChange, Gate, GpuUse, HostVerdict, JobComparison, Ranking, Scale,
-    SizeResult, Sweep, Trend, rankings, scaling, trends,
+    Analysis, Change, Comparison, ComparisonSet, EndChange, Exit, GpuUse, HostVerdict, JobComparison, Ranking, Scale,
+    SizeResult, Slowdown, SlowdownGate, Sweep, Trend, rankings, scaling, trends,
 };
 use crate::model::{Dimension, Finding, Role, Skipped, Watched};
 use crate::units::Nanos;
@@ -88,7 +88,7 @@ fn side(sweep: &Sweep) -> Value {
     side
 }
 
-pub fn write_comparison(compared: &ComparisonSet, gate: Option<Gate>, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_comparison(compared: &ComparisonSet, gate: Option<SlowdownGate>, out: &mut dyn Write) -> io::Result<()> {
     let case = |pair: usize, comparison: &Comparison, result: &SizeResult| {
         let (low, high) = result.interval.unzip();
         json!({
@@ -120,9 +120,8 @@ pub fn write_comparison(compared: &ComparisonSet, gate: Option<Gate>, out: &mut 
         differences: &compared.differences,
         scaling: &compared.scaling,
         rankings: &compared.rankings,
-        gate_failed: gate.map(|gate| compared.fails(gate)),
-        gate_inconclusive: gate
-            .map(|gate| !compared.has_regression(gate.percent) && compared.is_inconclusive(gate.percent)),
+        gate_failed: gate.map(|gate| gate.exit(compared) == Exit::GateFailed),
+        gate_inconclusive: gate.map(|gate| gate.judge(compared) == Slowdown::Inconclusive),
     };
     serde_json::to_writer_pretty(&mut *out, &compared)?;
     writeln!(out)

@@ -29,7 +29,7 @@ pub use document::{Block, Table, cell, section};
 pub use hosts::spared_hosts;
 pub use text::write as write_text;
 
-use crate::analysis::{Analysis, ComparisonSet, Gate};
+use crate::analysis::{Analysis, ComparisonSet, SlowdownGate};
 
 /// What `report` can write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -133,7 +133,7 @@ pub fn comparison_summary(compared: &ComparisonSet, out: &mut dyn Write) -> io::
 pub fn write_comparison(
     format: ComparisonFormat,
     compared: &ComparisonSet,
-    gate: Option<Gate>,
+    gate: Option<SlowdownGate>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     match format {

@@ -25,7 +25,8 @@ fn a_gate_passes_a_copy_and_catches_one_slow_size() {
     sandbox.write("slow.json", slowed(recording("open-mpi"), 4096).to_string());
     assert_contains(&sandbox.run("collscope compare p.json p.json --fail-over 200").exits(0).stdout, "Gate passed");
     let text = sandbox.run("collscope compare p.json slow.json --fail-over 10%").exits(1).stdout;
-    assert!(text.starts_with("p.json is 30.0x faster than slow.json at 4 KiB"), "{text}");
+    assert!(text.starts_with("Gate FAILED: more than 10% slower in all-reduce at 4 KiB"), "{text}");
+    assert_contains(&text, "\np.json is 30.0x faster than slow.json at 4 KiB");
     assert_contains(&text, "UCX_TLS");
     sandbox.run("collscope compare p.json slow.json --fail-over 9000").exits(0);
     sandbox.run("collscope compare slow.json p.json --fail-over 200").exits(0);

@@ -46,13 +46,6 @@ pub struct ComparisonSet {
     pub failure: Option<&'static str>,
 }
 
-/// `--fail-over` and `--fail-inconclusive`.
-#[derive(Clone, Copy)]
-pub struct Gate {
-    pub percent: f64,
-    pub fails_inconclusive: bool,
-}
-
 impl ComparisonSet {
     /// The first source is the base and the last the candidate. The error says what each side has.
     pub fn of(analysis: &Analysis, sides: &Sides) -> Result<Self, String> {
@@ -155,16 +148,6 @@ impl ComparisonSet {
             scaling,
             failure: failure(&candidate.profile).or(lost_results),
         })
-    }
-
-    pub fn fails(&self, gate: Gate) -> bool {
-        self.failure.is_some()
-            || self.has_regression(gate.percent)
-            || (gate.fails_inconclusive && self.is_inconclusive(gate.percent))
-    }
-
-    pub fn is_inconclusive(&self, percent: f64) -> bool {
-        !self.gaps.is_empty() || self.count_undecided(percent) > 0
     }
 
     pub fn is_empty(&self) -> bool {

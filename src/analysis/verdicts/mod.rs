@@ -49,9 +49,12 @@ pub struct HostVerdict {
 /// What a finding means for the hosts that it names. `None` where it is about the job's settings, not about them.
 fn bearing(finding: &Finding, hosts: usize) -> Option<Fitness> {
     let names_all = hosts > 1 && finding.hosts.len() >= hosts;
+    let of_a_fault =
+        if finding.is_between_hosts || finding.hosts.is_empty() { Fitness::Untested } else { Fitness::Fail };
+    if finding.severity == Severity::Info {
+        return None;
+    }
     match finding.kind {
-        _ if finding.severity == Severity::Info => None,
-        Kind::LibraryError if finding.is_between_hosts && finding.severity == Severity::Warning => None,
         Kind::Oversubscribed
         | Kind::BadBinding
         | Kind::SharedGpu
@@ -60,16 +63,25 @@ fn bearing(finding: &Finding, hosts: usize) -> Option<Fitness> {
         | Kind::Dip
         | Kind::Noisy
         | Kind::StillRising => None,
-        Kind::SocketFallback | Kind::NoGdr | Kind::P2pUnused | Kind::LowLimits
-            if names_all || hosts == 1 || finding.hosts.is_empty() =>
-        {
-            None
+        Kind::LibraryError => (!finding.is_between_hosts || finding.severity == Severity::Error).then_some(of_a_fault),
+        // A setting counts against a host only where the others do not share it.
+        Kind::SocketFallback | Kind::NoGdr | Kind::P2pUnused | Kind::LowLimits => {
+            (!names_all && hosts != 1 && !finding.hosts.is_empty()).then_some(of_a_fault)
         }
         // One host can hang all, or spoil everyone's result.
-        Kind::Hang | Kind::WrongResults if names_all => Some(Fitness::Untested),
+        Kind::Hang | Kind::WrongResults => Some(if names_all { Fitness::Untested } else { of_a_fault }),
         Kind::Incomplete | Kind::NotSeen | Kind::SingletonRanks => Some(Fitness::Untested),
-        _ if finding.is_between_hosts || finding.hosts.is_empty() => Some(Fitness::Untested),
-        _ => Some(Fitness::Fail),
+        Kind::MismatchedCollectives
+        | Kind::RankDied
+        | Kind::BelowExpected
+        | Kind::PacketLoss
+        | Kind::Changed
+        | Kind::SlowHost
+        | Kind::SlowLink
+        | Kind::SlowGroup
+        | Kind::Straggler
+        | Kind::LinkDegraded
+        | Kind::Throttled => Some(of_a_fault),
     }
 }
 

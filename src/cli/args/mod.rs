@@ -11,10 +11,9 @@ use clap::{ArgAction, Args, Parser};
 pub use run::RunArgs;
 pub use watch::WatchArgs;
 
-use crate::analysis::{Analysis, Source};
 use crate::collective::Collective;
 use crate::import::Hints;
-use crate::model::{Ending, Expectation, MOST_RANKS, Severity};
+use crate::model::{Expectation, MOST_RANKS, Severity};
 use crate::report::{ComparisonFormat, Format};
 
 const NOT_FOR_TUNE: [&str; 14] = [
@@ -223,19 +222,12 @@ pub enum FailOn {
     Warning,
 }
 
-impl FailOn {
-    pub fn is_met(self, analysis: &Analysis) -> bool {
-        let least = match self {
-            Self::Error => Severity::Error,
-            Self::Warning => Severity::Warning,
-        };
-        // What was cut short has not been looked at. Quitting is how a run with --forever ends.
-        let is_cut_short = |source: &Source| {
-            !source.is_baseline && !matches!(source.profile.ending, Some(Ending::Completed | Ending::Quit))
-        };
-        analysis.has_failed()
-            || analysis.sources.iter().any(is_cut_short)
-            || analysis.findings.iter().any(|finding| finding.severity >= least)
+impl From<FailOn> for Severity {
+    fn from(least: FailOn) -> Self {
+        match least {
+            FailOn::Error => Self::Error,
+            FailOn::Warning => Self::Warning,
+        }
     }
 }
 
