@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::lines::{Columns, Row, quantity};
 use super::table::{Entry, ProfileBuilder, Table, total_bytes};
-use super::{ImportError, Line, Outcome};
+use super::{ImportError, Line, Outcome, Reader};
 use crate::collective::{Collective, DataType, Op};
 use crate::model::{Memory, Placement, Statistic, Timing};
 
@@ -21,7 +21,7 @@ static PROCESSES: LazyLock<Regex> =
 
 /// The state of reading an Intel MPI Benchmarks log.
 #[derive(Clone, Default)]
-pub struct Reader {
+pub struct Imb {
     version: Option<String>,
     /// Up to 2019.0, `Reduce_scatter` and `Ireduce_scatter` printed the total; since then one rank's block.
     prints_scattered_total: Option<bool>,
@@ -42,10 +42,6 @@ struct Benchmark {
     has_defect: bool,
 }
 
-pub fn is_title(text: &str) -> bool {
-    text.contains("# Benchmarking ")
-}
-
 /// The collective, and whether this is its non-blocking form.
 fn collective(name: &str) -> Option<(Collective, bool)> {
     let name = name.trim_start_matches("Multi-").trim_end_matches("_pure").trim_end_matches("_block");
@@ -56,8 +52,12 @@ fn collective(name: &str) -> Option<(Collective, bool)> {
     blocking(name).map(|found| (found, false)).or_else(|| blocking(name.strip_prefix('I')?).map(|found| (found, true)))
 }
 
-impl Reader {
-    pub fn feed(&mut self, line: Line, builder: &mut ProfileBuilder) -> Outcome {
+impl Reader for Imb {
+    fn is_title(&self, text: &str) -> bool {
+        text.contains("# Benchmarking ")
+    }
+
+    fn feed(&mut self, line: Line, builder: &mut ProfileBuilder) -> Outcome {
         let text = line.text;
         if let Some(found) = text.contains("MPI Benchmark").then(|| VERSION.captures(text)).flatten() {
             self.close(builder)?;
@@ -93,7 +93,7 @@ impl Reader {
         Ok(())
     }
 
-    pub fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome {
+    fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome {
         let Some(Benchmark { name, collective, is_nonblocking, ranks, groups, mut entries, .. }) =
             self.benchmark.take()
         else {

@@ -73,23 +73,52 @@ struct Line<'a> {
     is_whole: bool,
 }
 
+/// Reads one tool's output. One log may hold several tools' runs, so every reader is given every line.
+trait Reader {
+    /// Whether this line begins a run of its tool.
+    fn is_title(&self, _text: &str) -> bool {
+        false
+    }
+
+    /// Whether one of its runs can have several title lines. It is then not closed at each of them.
+    fn reads_past_its_titles(&self) -> bool {
+        false
+    }
+
+    fn feed(&mut self, line: Line, builder: &mut ProfileBuilder) -> Outcome;
+
+    /// Ends the table that it is reading, if any, and gives it to the builder.
+    fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome;
+}
+
+#[derive(Clone, Default)]
+struct Readers {
+    nccl_tests: nccl_tests::NcclTests,
+    records: records::Records,
+    osu: osu::Osu,
+    imb: imb::Imb,
+    torch_bench: torch_bench::TorchBench,
+    pssg: pssg::Pssg,
+}
+
+impl Readers {
+    fn all(&mut self) -> [&mut dyn Reader; 6] {
+        let Self { nccl_tests, records, osu, imb, torch_bench, pssg } = self;
+        [nccl_tests, records, osu, imb, torch_bench, pssg]
+    }
+}
+
 /// Reads one or more logs into a profile.
 #[derive(Clone)]
 pub struct Importer {
     builder: ProfileBuilder,
-    nccl_tests: nccl_tests::Reader,
-    osu: osu::Reader,
-    imb: imb::Reader,
-    pssg: pssg::Reader,
-    records: records::Reader,
-    torch_bench: torch_bench::Reader,
+    readers: Readers,
     lines_read: u64,
 }
 
 impl Importer {
     pub fn new(hints: Hints) -> Self {
-        let (nccl_tests, osu, imb, pssg, records, torch_bench) = Default::default();
-        Self { builder: ProfileBuilder::new(hints), nccl_tests, osu, imb, pssg, records, torch_bench, lines_read: 0 }
+        Self { builder: ProfileBuilder::new(hints), readers: Readers::default(), lines_read: 0 }
     }
 
     pub fn read_log(&mut self, text: impl BufRead) -> Outcome {
@@ -112,7 +141,7 @@ impl Importer {
         for piece in raw.split('\r') {
             let plain = lines::without_colours_and_tags(piece);
             let cleaned = lines::without_prefixes(&plain);
-            let text = nccl_debug::take(cleaned, &mut self.builder, self.nccl_tests.hosts());
+            let text = nccl_debug::take(cleaned, &mut self.builder, self.readers.nccl_tests.hosts());
             if cleaned.contains("CCL WARN") {
                 // A prefix may name the rank. Neither it nor the start of a row may stick to the host's name.
                 let prefix = &plain[..plain.len() - cleaned.len()];
@@ -124,34 +153,24 @@ impl Importer {
                 continue;
             }
             self.builder.has_json |= JSON_KEYS.iter().any(|key| text.contains(key));
-            let line = Line { text, is_whole };
-            // A table ends where another tool's begins, so that no row is ever read under the wrong header.
-            if osu::is_title(text) || imb::is_title(text) || pssg::is_title(text) || torch_bench::is_title(text) {
-                self.close_tables()?;
-            } else if nccl_tests::is_title(text) {
-                self.close_other_tables()?;
+            let mut readers = self.readers.all();
+            // A table ends where another begins, so that no row is ever read under the wrong header.
+            if let Some(starting) = readers.iter().rposition(|reader| reader.is_title(text)) {
+                for (index, reader) in readers.iter_mut().enumerate() {
+                    if index != starting || !reader.reads_past_its_titles() {
+                        reader.close(&mut self.builder)?;
+                    }
+                }
             }
-            self.nccl_tests.feed(line, &mut self.builder)?;
-            self.osu.feed(line, &mut self.builder)?;
-            self.imb.feed(line, &mut self.builder)?;
-            self.pssg.feed(line, &mut self.builder)?;
-            self.records.feed(line, &mut self.builder)?;
-            self.torch_bench.feed(line, &mut self.builder)?;
+            for reader in readers {
+                reader.feed(Line { text, is_whole }, &mut self.builder)?;
+            }
         }
         Ok(())
     }
 
-    fn close_other_tables(&mut self) -> Outcome {
-        self.osu.close(&mut self.builder)?;
-        self.imb.close(&mut self.builder)?;
-        self.torch_bench.close(&mut self.builder)?;
-        self.pssg.close(&mut self.builder)
-    }
-
     fn close_tables(&mut self) -> Outcome {
-        self.nccl_tests.close(&mut self.builder)?;
-        self.records.close(&mut self.builder)?;
-        self.close_other_tables()
+        self.readers.all().into_iter().try_for_each(|reader| reader.close(&mut self.builder))
     }
 
     pub fn finish(mut self) -> Result<Profile, ImportError> {

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::lines::{Columns, Row, quantity};
 use super::table::{Entry, ProfileBuilder, Table, total_bytes};
-use super::{ImportError, Line, Outcome};
+use super::{ImportError, Line, Outcome, Reader};
 use crate::collective::{Collective, DataType, Op};
 use crate::model::{Memory, Placement, Statistic, Timing};
 
@@ -22,7 +22,7 @@ static COLUMN: LazyLock<Regex> =
 
 /// The state of reading an OSU log.
 #[derive(Clone, Default)]
-pub struct Reader(Option<Test>);
+pub struct Osu(Option<Test>);
 
 #[derive(Clone)]
 struct Test {
@@ -37,10 +37,6 @@ struct Test {
     /// With the sizes as printed.
     entries: Vec<Entry>,
     has_had_rows: bool,
-}
-
-pub fn is_title(text: &str) -> bool {
-    text.contains("# OSU ")
 }
 
 /// The vector forms are run with equal counts, so they are the same collective. A test between two ranks is send-recv.
@@ -62,9 +58,13 @@ fn header(text: &str) -> Option<(&str, &str)> {
     parts.filter(|(_, names)| names.contains("(us)") || names.contains("(MB/s)"))
 }
 
-impl Reader {
-    pub fn feed(&mut self, line: Line, builder: &mut ProfileBuilder) -> Outcome {
-        if let Some(title) = is_title(line.text).then(|| TITLE.captures(line.text)).flatten() {
+impl Reader for Osu {
+    fn is_title(&self, text: &str) -> bool {
+        text.contains("# OSU ")
+    }
+
+    fn feed(&mut self, line: Line, builder: &mut ProfileBuilder) -> Outcome {
+        if let Some(title) = self.is_title(line.text).then(|| TITLE.captures(line.text)).flatten() {
             // One-sided tests have the same names, after a word such as MPI_Put.
             let Some(collective) = collective(&title[2]).filter(|_| !title[1].contains('_')) else {
                 builder.skip(&format!("OSU {}", &title[2]), "it is no collective of collscope's");
@@ -127,7 +127,7 @@ impl Reader {
         Ok(())
     }
 
-    pub fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome {
+    fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome {
         let Some(mut test) = self.0.take() else { return Ok(()) };
         test.add_to(builder)?;
         if !test.has_had_rows {

@@ -2,7 +2,7 @@
 
 use super::lines::quantity;
 use super::table::{Entry, ProfileBuilder, Table, total_bytes};
-use super::{ImportError, Line, Outcome};
+use super::{ImportError, Line, Outcome, Reader};
 use crate::collective::{Collective, Op};
 use crate::model::{Memory, Placement, Statistic, Timing};
 
@@ -12,18 +12,18 @@ const REMARK: &str =
 
 /// The rank count, and the rows so far as (printed bytes, seconds).
 #[derive(Clone, Default)]
-pub struct Reader(Option<(usize, Vec<(u64, f64)>)>);
-
-pub fn is_title(text: &str) -> bool {
-    ranks(text).is_some()
-}
+pub struct Pssg(Option<(usize, Vec<(u64, f64)>)>);
 
 fn ranks(text: &str) -> Option<usize> {
     text.split_once(TITLE)?.1.trim().parse().ok().filter(|&ranks| ranks > 0)
 }
 
-impl Reader {
-    pub fn feed(&mut self, line: Line, builder: &mut ProfileBuilder) -> Outcome {
+impl Reader for Pssg {
+    fn is_title(&self, text: &str) -> bool {
+        ranks(text).is_some()
+    }
+
+    fn feed(&mut self, line: Line, builder: &mut ProfileBuilder) -> Outcome {
         if let Some(ranks) = ranks(line.text) {
             self.0 = Some((ranks, Vec::new()));
         } else if let Some((_, rows)) = &mut self.0 {
@@ -41,7 +41,7 @@ impl Reader {
     }
 
     /// Other programs count their GPUs in the same words, so a title without rows is nothing.
-    pub fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome {
+    fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome {
         let Some((ranks, rows)) = self.0.take().filter(|(_, rows)| !rows.is_empty()) else { return Ok(()) };
         let (Some(collective), Some(backend)) = (builder.hints.collective, builder.hints.backend.clone()) else {
             return Err(ImportError::Ambiguous(

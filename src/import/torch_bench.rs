@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::lines::quantity;
 use super::table::{Entry, ProfileBuilder, Table};
-use super::{Line, Outcome};
+use super::{Line, Outcome, Reader};
 use crate::collective::{Collective, DataType, Op};
 use crate::model::{Memory, Placement, Statistic, Timing};
 use crate::units::Bytes;
@@ -23,7 +23,7 @@ static ROW: LazyLock<Regex> =
 
 /// The state of reading its output.
 #[derive(Clone, Default)]
-pub struct Reader(Option<Test>);
+pub struct TorchBench(Option<Test>);
 
 #[derive(Clone)]
 struct Test {
@@ -33,13 +33,13 @@ struct Test {
     entries: Vec<Entry>,
 }
 
-pub fn is_title(text: &str) -> bool {
-    text.contains("The average bandwidth of all_reduce ")
-}
+impl Reader for TorchBench {
+    fn is_title(&self, text: &str) -> bool {
+        text.contains("The average bandwidth of all_reduce ")
+    }
 
-impl Reader {
-    pub fn feed(&mut self, line: Line, builder: &mut ProfileBuilder) -> Outcome {
-        if let Some(title) = is_title(line.text).then(|| TITLE.captures(line.text)).flatten() {
+    fn feed(&mut self, line: Line, builder: &mut ProfileBuilder) -> Outcome {
+        if let Some(title) = self.is_title(line.text).then(|| TITLE.captures(line.text)).flatten() {
             let payload = title
                 .get(1)
                 .and_then(|gigabytes| quantity(gigabytes.as_str()))
@@ -72,7 +72,7 @@ impl Reader {
         Ok(())
     }
 
-    pub fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome {
+    fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome {
         let Some(Test { ranks, timing, entries, .. }) = self.0.take() else { return Ok(()) };
         if entries.is_empty() {
             builder.ended_early("all_reduce_bench ends before its first result");

@@ -14,7 +14,7 @@ use regex::Regex;
 pub use json::read as read_json;
 
 use super::table::ProfileBuilder;
-use super::{ImportError, Line, MOST_RANKS, Outcome};
+use super::{ImportError, Line, MOST_RANKS, Outcome, Reader};
 use crate::model::{Timing, without_secrets};
 use devices::Device;
 use rows::{Header, Partial};
@@ -29,7 +29,7 @@ static PROGRAM: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)[a-z_]+_per
 
 /// The state of reading an nccl-tests log.
 #[derive(Clone, Default)]
-pub struct Reader {
+pub struct NcclTests {
     run: Option<Run>,
     header: Option<Header>,
     partial: Option<Partial>,
@@ -40,20 +40,20 @@ pub struct Reader {
     hosts: BTreeSet<String>,
 }
 
-pub fn is_title(text: &str) -> bool {
-    (text.contains("nThread ") && text.contains("nGpus ")) || (text.contains("nThreads: ") && text.contains("nGpus: "))
-}
-
-impl Reader {
-    /// The hosts that the log has named, as NCCL's debug lines write them.
-    pub fn hosts(&self) -> &BTreeSet<String> {
-        &self.hosts
+impl Reader for NcclTests {
+    fn is_title(&self, text: &str) -> bool {
+        (text.contains("nThread ") && text.contains("nGpus "))
+            || (text.contains("nThreads: ") && text.contains("nGpus: "))
     }
 
-    pub fn feed(&mut self, line: Line, builder: &mut ProfileBuilder) -> Outcome {
+    fn reads_past_its_titles(&self) -> bool {
+        true
+    }
+
+    fn feed(&mut self, line: Line, builder: &mut ProfileBuilder) -> Outcome {
         let text = line.text;
         self.note_preamble(text, builder);
-        if is_title(text) {
+        if self.is_title(text) {
             return self.begin(text, builder);
         }
         if let Some(found) = text.contains("Rank").then(|| DEVICE.captures(text)).flatten() {
@@ -94,6 +94,19 @@ impl Reader {
             }
         }
         Ok(())
+    }
+
+    fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome {
+        self.flush_partial(builder);
+        self.header = None;
+        self.run.take().map_or(Ok(()), |run| run.add_to(builder))
+    }
+}
+
+impl NcclTests {
+    /// The hosts that the log has named, as NCCL's debug lines write them.
+    pub fn hosts(&self) -> &BTreeSet<String> {
+        &self.hosts
     }
 
     /// What lines outside a run say about the next one. Any of it may be a prefix, so the line is read on.
@@ -181,11 +194,5 @@ impl Reader {
                 None => builder.unusable_rows += 1,
             }
         }
-    }
-
-    pub fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome {
-        self.flush_partial(builder);
-        self.header = None;
-        self.run.take().map_or(Ok(()), |run| run.add_to(builder))
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::lines::quantity;
 use super::table::ProfileBuilder;
-use super::{Line, Outcome};
+use super::{Line, Outcome, Reader};
 
 /// Of a record that a formatter has spread over several lines.
 const LONGEST_RECORD: usize = 64 << 10;
@@ -15,7 +15,7 @@ const KEYS: [&str; 3] = ["\"algBw\"", "\"coll_perf\"", "\"p2p_perf\""];
 
 /// The state of reading records.
 #[derive(Clone, Default)]
-pub struct Reader {
+pub struct Records {
     rccl: rccl::Results,
     inspector: inspector::Calls,
     /// The lines so far of such a record.
@@ -30,8 +30,8 @@ fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| quantity(value.as_str()?)).filter(|number| *number >= 0.0)
 }
 
-impl Reader {
-    pub fn feed(&mut self, line: Line, builder: &mut ProfileBuilder) -> Outcome {
+impl Reader for Records {
+    fn feed(&mut self, line: Line, builder: &mut ProfileBuilder) -> Outcome {
         let text = line.text;
         if !self.unfinished.is_empty() || text.trim() == "{" {
             self.unfinished += text;
@@ -47,6 +47,15 @@ impl Reader {
         self.rccl.read_csv(line, builder)
     }
 
+    fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome {
+        let Self { rccl, inspector, unfinished } = std::mem::take(self);
+        builder.unusable_rows += usize::from(is_record(&unfinished));
+        rccl.add_to(builder)?;
+        inspector.add_to(builder)
+    }
+}
+
+impl Records {
     fn read_json(&mut self, mut text: &str, builder: &mut ProfileBuilder) -> Outcome {
         if !is_record(text) {
             return Ok(());
@@ -64,12 +73,5 @@ impl Reader {
             text = &text[start + values.byte_offset()..];
         }
         Ok(())
-    }
-
-    pub fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome {
-        let Self { rccl, inspector, unfinished } = std::mem::take(self);
-        builder.unusable_rows += usize::from(is_record(&unfinished));
-        rccl.add_to(builder)?;
-        inspector.add_to(builder)
     }
 }
