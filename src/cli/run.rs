@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 
-use super::args::RunArgs;
+use super::args::{MeasureArgs, RunArgs};
 use super::live::LiveRun;
 use super::recording::{blank_profile, claim_output, keep};
 use super::screen;
@@ -29,8 +29,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn of(arguments: &RunArgs, usual_workloads: &str) -> Result<Self> {
-        let mut plan = arguments.plan(usual_workloads).map_err(|error| anyhow!(error))?;
+    pub fn of(arguments: &MeasureArgs, mut plan: Plan) -> Result<Self> {
         let job = arguments.like.as_deref().map(like::load).transpose()?;
         job.iter().try_for_each(|job| like::narrow(&mut plan, job))?;
         let config = RankConfig {
@@ -39,7 +38,7 @@ impl Setup {
             mpi: arguments.mpi.as_deref().map(launch::named_mpi).transpose()?,
             nccl_library: arguments.nccl_lib.as_deref().map(std::path::absolute).transpose()?,
             force_mpi_cuda: arguments.force_mpi_cuda,
-            telemetry: !arguments.no_telemetry,
+            telemetry: true,
             ..RankConfig::default()
         };
         Ok(Self { plan, ranks: arguments.np.or(job.as_ref().map(|job| job.latest().ranks() as u32)), job, config })
@@ -47,11 +46,13 @@ impl Setup {
 }
 
 pub fn run(arguments: &RunArgs) -> Result<Exit> {
-    let Setup { plan, ranks, config, .. } = Setup::of(arguments, "all-reduce,all-gather,dot,links")?;
+    let Setup { plan, ranks, config, .. } =
+        Setup::of(&arguments.measure, arguments.plan().map_err(|error| anyhow!(error))?)?;
     let launched = launched_directly(arguments)?;
-    let has_dashboard = screen::wants_dashboard(&arguments.display);
+    let has_dashboard = screen::wants_dashboard(&arguments.measure.display);
     let has_keys = has_dashboard && io::stdin().is_terminal();
-    let mut config = RankConfig { stay: has_keys, direct: launched.is_some(), ..config };
+    let mut config =
+        RankConfig { stay: has_keys, direct: launched.is_some(), telemetry: !arguments.no_telemetry, ..config };
     if launched.is_some_and(|launched| launched.rank > 0) {
         return supervise(&wire::to_word(&config));
     }
@@ -68,15 +69,15 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
     } else {
         let launcher = match launched {
             Some(_) => Launcher::direct(),
-            None => Launcher::choose(arguments.launcher.as_deref(), ranks, &plan, config.mpi.as_deref())?,
+            None => Launcher::choose(arguments.measure.launcher.as_deref(), ranks, &plan, config.mpi.as_deref())?,
         };
         config.launcher = launcher.mpirun();
-        Jobs::One { launcher, config: Box::new(config), launches: arguments.launches.unwrap_or(1) }
+        Jobs::One { launcher, config: Box::new(config), launches: arguments.measure.launches.unwrap_or(1) }
     };
     let signals = Signals::catch()?;
     let known_good = baseline.as_ref().and_then(|baseline| known_good(&baseline.name, &baseline.profile)).map(Arc::new);
     let blank = Profile {
-        label: arguments.label.clone(),
+        label: arguments.measure.label.clone(),
         expectations: arguments.expect.clone(),
         known_good,
         ..blank_profile(Origin::Run, 0)
@@ -84,7 +85,7 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
     let mut session = Session::start(jobs, blank, output.clone(), signals.clone());
     let mut feed = LiveRun { session: &mut session, output: &output, baseline: baseline.clone() };
     let shown = if has_dashboard {
-        screen::dashboard(&mut feed, &arguments.display, has_keys, &signals)
+        screen::dashboard(&mut feed, &arguments.measure.display, has_keys, &signals)
     } else {
         screen::progress(&mut feed, &signals);
         Ok(())
@@ -103,7 +104,7 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
     let against_baseline =
         baseline.map(|baseline| ComparisonSet::of(&Analysis::of(vec![baseline, subject.clone()]), &Sides::Usual));
     let analysis = Analysis::of(vec![subject]);
-    let printed = files::print_text(arguments.display.ascii, |out| {
+    let printed = files::print_text(arguments.measure.display.ascii, |out| {
         if has_dashboard { report::summary(&analysis, out) } else { report::write(Format::Text, &analysis, out) }?;
         match &against_baseline {
             Some(Ok(compared)) => writeln!(out).and_then(|()| report::comparison_summary(compared, out))?,
@@ -131,7 +132,7 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
 }
 
 fn open_files(arguments: &RunArgs) -> Result<(Arc<Output>, Option<Source>)> {
-    let read = arguments.baseline.as_deref().into_iter().chain(arguments.like.as_deref());
+    let read = arguments.baseline.as_deref().into_iter().chain(arguments.measure.like.as_deref());
     let output = claim_output(arguments.output.as_deref(), read)?;
     Ok((output.into(), arguments.baseline.as_deref().map(inputs::load_baseline).transpose()?))
 }
@@ -142,9 +143,9 @@ pub fn supervise(config: &str) -> Result<Exit> {
 
 /// The launcher that started this process as one of the job's ranks, if one did.
 fn launched_directly(arguments: &RunArgs) -> Result<Option<Launched>> {
-    let wants_launch = arguments.np.is_some()
-        || arguments.launcher.is_some()
-        || arguments.launches > Some(1)
+    let wants_launch = arguments.measure.np.is_some()
+        || arguments.measure.launcher.is_some()
+        || arguments.measure.launches > Some(1)
         || !arguments.variant.is_empty()
         || !arguments.scan.is_empty();
     match launch::started_as_rank() {

@@ -5,21 +5,22 @@ use std::sync::Arc;
 use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
-use super::args::{RunArgs, TuneArgs};
+use super::args::TuneArgs;
 use super::live::LiveRun;
 use super::recording::blank_profile;
 use super::run::Setup;
 use super::{Exit, files, say, screen};
 use crate::launch::{self, Arena, Jobs, Launcher, Session};
-use crate::model::{Backend, Ending, Length, Library, Origin, Plan, Profile, Timing};
+use crate::model::{Backend, Ending, Library, Origin, Plan, Profile};
 use crate::signals::Signals;
 use crate::tune::{self, DefaultFails, Folder, Request, Stopped};
 
-pub fn tune(TuneArgs { output_dir, assume_predefined, run: arguments }: &TuneArgs) -> Result<Exit> {
-    let Setup { plan, job, ranks, config } = Setup::of(arguments, "all-reduce")?;
-    refuse_what_cannot_be_tuned(arguments, &plan)?;
+pub fn tune(TuneArgs { output_dir, assume_predefined, measure: arguments }: &TuneArgs) -> Result<Exit> {
+    let Setup { plan, job, ranks, config } =
+        Setup::of(arguments, arguments.plan("all-reduce").map_err(|error| anyhow!(error))?)?;
+    refuse_what_cannot_be_tuned(&plan)?;
     let broken_promise = job.as_ref().and_then(|job| job.watched.as_ref()?.first_not_predefined());
     if let Some(call) = broken_promise.filter(|_| *assume_predefined) {
         bail!("the job does not keep the promise of --assume-predefined: {call}");
@@ -83,21 +84,9 @@ fn say_each_heat(session: &Session) {
     }
 }
 
-fn refuse_what_cannot_be_tuned(arguments: &RunArgs, plan: &Plan) -> Result<()> {
+fn refuse_what_cannot_be_tuned(plan: &Plan) -> Result<()> {
     if launch::started_as_rank().is_some_and(|launched| launched.size != Some(1)) {
         bail!("tune starts many jobs, so start it by itself and name the launcher with --launcher");
-    }
-    let unfit = [
-        ("--variant or --scan", !arguments.variant.is_empty() || !arguments.scan.is_empty()),
-        ("--forever", plan.length == Length::Forever),
-        ("--overlap", plan.timings.contains(&Timing::Overlapped)),
-        ("--expect or --fail-on", !arguments.expect.is_empty() || arguments.fail_on.is_some()),
-        ("--baseline", arguments.baseline.is_some()),
-        ("--output", arguments.output.is_some()),
-        ("-c 0", !plan.verify),
-    ];
-    if let Some((option, _)) = unfit.iter().find(|(_, is_given)| *is_given) {
-        bail!("tune takes no {option}: it chooses its own variants, verifies each, and writes only to --output-dir");
     }
     let of_mpi = plan
         .backends

@@ -18,7 +18,7 @@ pub fn contest(arguments: &RunArgs, ranks: Option<u32>, plan: &Plan, config: &Ra
         bail!("--scan takes one variable: give combinations with --variant");
     }
     let specs = VariantSpec::all(&named, arguments.scan.first().map(String::as_str)).map_err(|error| anyhow!(error))?;
-    let choose = || Launcher::choose(arguments.launcher.as_deref(), ranks, plan, config.mpi.as_deref());
+    let choose = || Launcher::choose(arguments.measure.launcher.as_deref(), ranks, plan, config.mpi.as_deref());
     let usual = specs.iter().any(|spec| spec.launcher.is_empty()).then(choose).transpose()?;
     let contender = |spec: VariantSpec| {
         let launcher = match &usual {
@@ -28,7 +28,7 @@ pub fn contest(arguments: &RunArgs, ranks: Option<u32>, plan: &Plan, config: &Ra
         Contender::new(spec, launcher.overlapping(), config)
     };
     let contenders: Vec<Contender> = specs.into_iter().map(contender).collect();
-    let (launches, budget) = (arguments.launches, arguments.variants_budget);
+    let (launches, budget) = (arguments.measure.launches, arguments.measure.variants_budget);
     Ok((!contenders.is_empty()).then(|| Contest {
         contenders,
         plan: plan.clone(),

@@ -179,7 +179,7 @@ fn like_says_what_the_job_would_save() {
 fn what_would_spoil_a_tuning_is_refused_with_the_cause() {
     let mut sandbox = Sandbox::new();
     let tune = format!("collscope tune {QUICK}");
-    sandbox.run(&format!("{tune} --scan A=1")).refuses("tune takes no --variant or --scan");
+    sandbox.run(&format!("{tune} --scan A=1")).refuses("unexpected argument '--scan'");
     sandbox.run(&format!("{tune} --backend ring")).refuses("tune takes nccl or rccl, and at most one of");
     sandbox.run(&format!("{tune} scatter")).refuses("would then hang a correct program");
     sandbox.run(&format!("env OMPI_MCA_coll_basic_priority=100 {tune}")).refuses("pre-empted by the component basic");

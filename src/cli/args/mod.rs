@@ -1,6 +1,7 @@
 //! The command line. It is a contract: add to it, never take away.
 
 mod foreign;
+mod measure;
 mod run;
 mod watch;
 
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser};
 
+pub use measure::MeasureArgs;
 pub use run::RunArgs;
 pub use watch::WatchArgs;
 
@@ -16,22 +18,6 @@ use crate::import::Hints;
 use crate::model::{Expectation, MOST_RANKS, Severity};
 use crate::report::{ComparisonFormat, Format};
 
-const NOT_FOR_TUNE: [&str; 14] = [
-    "variant",
-    "scan",
-    "forever",
-    "overlap",
-    "expect",
-    "fail_on",
-    "baseline",
-    "output",
-    "check",
-    "links_budget",
-    "buffers",
-    "skew",
-    "seed",
-    "no_telemetry",
-];
 const TUNE_EXAMPLES: &str = "\
 Examples:
   collscope tune all-reduce broadcast --launcher 'srun -N4 -n32' --output-dir tuned
@@ -117,10 +103,9 @@ pub enum Subcommand {
     Starter { config: Vec<String> },
 }
 
-/// The options of `tune`: those of `run`, less the ones that make no sense here.
+/// The options of `tune`.
 #[derive(Args)]
 #[command(args_override_self = true, help_template = EXAMPLES_FIRST, after_help = TUNE_EXAMPLES)]
-#[command(mut_args = |option| if NOT_FOR_TUNE.contains(&option.get_id().as_str()) { option.hide(true) } else { option })]
 #[command(mut_arg("workloads", |workloads| workloads.help("all-reduce, all-gather, reduce-scatter, all-to-all, broadcast, reduce, barrier or all [default: all-reduce]")))]
 #[command(mut_arg("backend", |backend| backend.help("nccl or rccl, and one of mpi, mpi-cuda and host-transfer [default: mpi, and the GPUs' library]")))]
 #[command(mut_arg("launches", |launches| launches.help("Launches of each side in the proof [default: until the verdicts are clear]")))]
@@ -133,7 +118,7 @@ pub struct TuneArgs {
     #[arg(long)]
     pub assume_predefined: bool,
     #[command(flatten)]
-    pub run: RunArgs,
+    pub measure: MeasureArgs,
 }
 
 /// The files to read, and what a log may leave unsaid.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 
 use super::DisplayArgs;
-use super::run::duration;
+use super::measure::duration;
 
 const EXAMPLES: &str = "\
 Examples:
