@@ -1,4 +1,4 @@
-"""Holds what `watch` recorded against the calls that tests/programs/nccl_rank.c says it made."""
+"""Compares what `watch` recorded with the calls that tests/programs/nccl_rank.c says it made."""
 
 from __future__ import annotations
 

@@ -156,14 +156,14 @@ fn usage(ranks: usize, at: Nanos, noise: &mut Noise) -> Usage {
 }
 
 fn empty_matrix(ranks: usize) -> LinkMatrix {
-    let endpoints: Vec<Rank> = (0..ranks).step_by(if ranks > LinkMatrix::MOST_RANKS { PER_HOST } else { 1 }).collect();
+    let endpoints: Vec<Rank> = (0..ranks).step_by(if ranks > LinkMatrix::MAX_RANKS { PER_HOST } else { 1 }).collect();
     LinkMatrix::new(1, Backend::Nccl, Bytes(64 * MIB), endpoints)
 }
 
 fn links(ranks: usize, noise: &mut Noise, send: &mut impl FnMut(Event)) {
     let LinkMatrix { run, backend, endpoints, .. } = empty_matrix(ranks);
     send(Event::LinksBegan { run, backend });
-    for step in (1..endpoints.len()).take(LinkMatrix::MOST_LINKS / endpoints.len()) {
+    for step in (1..endpoints.len()).take(LinkMatrix::MAX_LINKS / endpoints.len()) {
         let pairs = endpoints.iter().zip(endpoints.iter().cycle().skip(step));
         let links = pairs.map(|(&from, &to)| Link {
             from,

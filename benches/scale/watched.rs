@@ -1,5 +1,5 @@
 //! A generated job under `watch`: each rank's calls go through the real library's tables, a real file for each host, and
-//! the keeper's reading and checkpoint. Only the time is made up.
+//! the profile writer's reading and checkpoint. Only the time is made up.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -73,7 +73,7 @@ fn file_calls() -> u64 {
     counts.lines().filter_map(|line| line.strip_prefix("sysc")?.split_once(": ")?.1.parse::<u64>().ok()).sum()
 }
 
-/// Of all the generated ranks and the keeper together.
+/// Of all the generated ranks and the profile writer together.
 fn resident() -> Bytes {
     let pages =
         std::fs::read_to_string("/proc/self/statm").ok().and_then(|text| text.split(' ').nth(1)?.parse::<u64>().ok());

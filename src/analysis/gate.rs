@@ -1,6 +1,6 @@
 //! Whether a run, a report or a comparison passes, and the exit code that says so.
 
-use super::{Analysis, ComparisonSet, Fitness, Source};
+use super::{Analysis, ComparisonSet, HostStatus, Source};
 use crate::model::{Ending, Severity};
 
 /// How collscope ends. Each has its own exit code.
@@ -44,7 +44,7 @@ impl Gate {
         let is_cut_short = |source: &Source| {
             !source.is_baseline && !matches!(source.profile.ending, Some(Ending::Completed | Ending::Quit))
         };
-        let has_failed_host = analysis.hosts_with(Fitness::Fail).next().is_some();
+        let has_failed_host = analysis.hosts_with(HostStatus::Fail).next().is_some();
         let has_missed = analysis.missed_expectations() > 0;
         Exit::of_gate(match self.fail_on {
             Some(least) => {

@@ -10,7 +10,7 @@ use crate::model::{
 use crate::stats::median_of;
 use crate::units::{Bandwidth, Bytes, Nanos};
 
-const FEWEST_PAIRS: usize = 2;
+const MIN_PAIRS: usize = 2;
 
 /// One experiment of many two-host runs.
 pub struct HostPairs {
@@ -41,12 +41,12 @@ impl HostPairs {
             }
         }
         // Runs that died early have only the small sizes, and must not pull the comparison down to those.
-        let most = by_case.values().map(BTreeMap::len).max().filter(|&most| most >= FEWEST_PAIRS)?;
+        let most = by_case.values().map(BTreeMap::len).max().filter(|&most| most >= MIN_PAIRS)?;
         let common = by_case.into_iter().filter(|(_, pairs)| 2 * pairs.len() > most);
         let (key, pairs) = common
             .max_by_key(|&(key, ref pairs)| (key.bytes, pairs.len(), key.placement != Some(Placement::InPlace), key))?;
         // Two files are a comparison, of whatever hosts.
-        if pairs.len() == FEWEST_PAIRS && sources.len() <= FEWEST_PAIRS {
+        if pairs.len() == MIN_PAIRS && sources.len() <= MIN_PAIRS {
             return None;
         }
         let names: BTreeSet<&str> = logs().flat_map(|source| source.profile.host_names()).collect();

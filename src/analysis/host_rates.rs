@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Direction, Ends};
+use crate::model::{Direction, Ports};
 use crate::units::Bandwidth;
 
-/// By host and direction: the quickest link of its slowest rail.
-pub fn of(ends: &Ends) -> BTreeMap<usize, BTreeMap<Direction, Bandwidth>> {
+/// By host and direction: the fastest link of its slowest rail.
+pub fn of(ports: &Ports) -> BTreeMap<usize, BTreeMap<Direction, Bandwidth>> {
     let mut rates: BTreeMap<usize, BTreeMap<Direction, Bandwidth>> = BTreeMap::new();
-    for (end, found) in &ends.all {
-        let rate = ends.matrix.bandwidth(found.quickest());
-        let known = rates.entry(end.host).or_default().entry(end.direction).or_insert(rate);
+    for (port, found) in &ports.all {
+        let rate = ports.matrix.bandwidth(found.fastest());
+        let known = rates.entry(port.host).or_default().entry(port.direction).or_insert(rate);
         known.0 = known.0.min(rate.0);
     }
     rates

@@ -12,7 +12,7 @@ pub struct JobTime {
     pub point_to_point: f64,
     /// The part of its time in collectives in which it waited for the last rank to arrive.
     pub waiting: Nanos,
-    /// The rank that clearly arrived last most often, and in what share of its matched collectives.
+    /// The rank that clearly arrived last most often, and in what share of its sampled collectives.
     pub last: Option<(Rank, f64)>,
     heard: usize,
     /// What a share is of. Threads that are in calls at the same time can have more time than the span.
@@ -43,7 +43,7 @@ impl JobTime {
         }
     }
 
-    pub fn elsewhere(&self) -> f64 {
+    pub fn outside_calls(&self) -> f64 {
         (1.0 - self.collectives - self.point_to_point).max(0.0)
     }
 
@@ -68,7 +68,7 @@ impl JobTime {
 
     pub fn sentence(&self) -> String {
         let [collectives, point_to_point, elsewhere] =
-            [self.collectives, self.point_to_point, self.elsewhere()].map(percent);
+            [self.collectives, self.point_to_point, self.outside_calls()].map(percent);
         format!(
             "Of {}, the mean rank spent {collectives} in collectives, {point_to_point} in point-to-point calls and {elsewhere} elsewhere.",
             self.span

@@ -1,4 +1,4 @@
-//! A link matrix laid out for drawing, with each link held against its class.
+//! A link matrix laid out for drawing, with each link compared with its class.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -103,7 +103,9 @@ impl LinkMap {
 fn medians(cells: &[Cell], key: impl Fn(&Cell) -> Option<usize>) -> BTreeMap<usize, Speed> {
     let mut groups: BTreeMap<usize, Vec<Speed>> = BTreeMap::new();
     for cell in cells {
-        key(cell).into_iter().for_each(|key| groups.entry(key).or_default().push(cell.speed));
+        if let Some(key) = key(cell) {
+            groups.entry(key).or_default().push(cell.speed);
+        }
     }
     // Cells come slowest first. Of two the better is taken, so that a bad peer does not tar a healthy host.
     groups.into_iter().map(|(key, speeds)| (key, speeds[speeds.len() / 2])).collect()

@@ -37,7 +37,7 @@ pub use gpu_use::GpuUse;
 pub use host_pairs::HostPairs;
 pub use hosts::HostGroup;
 pub use job_time::{JobTime, benchmark_time, shares_over_time};
-pub use known_good::{EndChange, known_good};
+pub use known_good::{PortChange, known_good};
 pub use link_map::{Cell, LinkMap, Speed};
 pub use metric::Metric;
 pub use panels::Panel;
@@ -47,7 +47,7 @@ pub use status::Status;
 pub use timeline::Timeline;
 pub use trend::{Trend, has_enough_runs, trends};
 pub use unit::Unit;
-pub use verdicts::{Fitness, HostVerdict, Spared};
+pub use verdicts::{HostStatus, HostVerdict, Spared};
 
 use crate::model::{Backend, Case, CaseInLaunch, Finding, Launch, Memory, Profile, Split, Timing};
 use crate::units::Nanos;
@@ -59,7 +59,7 @@ pub struct Source {
     pub profile: Arc<Profile>,
     /// Whether a run may still be adding to it.
     pub live: bool,
-    /// Whether the others are held against it, though it comes after them.
+    /// Whether the others are compared with it, though it comes after them.
     pub is_baseline: bool,
     /// The index of the launch whose hosts, ranks and links are shown. `None` follows the latest.
     pub chosen_launch: Option<usize>,
@@ -144,7 +144,7 @@ impl Analysis {
         }
     }
 
-    /// What the series' busbw can be held against.
+    /// What the series' busbw can be compared with.
     pub fn ceiling(&self, series: &Series) -> Option<Ceiling> {
         let case = series.largest();
         // host-transfer goes through host memory, whatever joins the GPUs.
@@ -162,12 +162,12 @@ impl Analysis {
         self.expectations.iter().filter(|outcome| !outcome.misses.is_empty()).count()
     }
 
-    pub fn hosts_with(&self, verdict: Fitness) -> impl Iterator<Item = &str> {
+    pub fn hosts_with(&self, verdict: HostStatus) -> impl Iterator<Item = &str> {
         self.verdicts.iter().filter(move |host| host.verdict == verdict).map(|host| host.name.as_str())
     }
 
     /// `2 fail, 4 pass`.
-    pub fn tally(&self) -> String {
+    pub fn host_counts(&self) -> String {
         let groups = self.verdicts.chunk_by(|a, b| a.verdict == b.verdict);
         crate::text::joined(groups.map(|hosts| format!("{} {}", hosts.len(), hosts[0].verdict)), ", ")
     }

@@ -77,7 +77,7 @@ fn sweeps(sources: &[Source]) -> Vec<Series> {
             known[turn].1.insert(case.key.bytes);
             all[known[turn].0].cases.push((id, case.clone()));
         }
-        // A race measures the default last, but it is what the others are held against.
+        // A tuning trial measures the default last, but it is what the others are compared with.
         if let Some(default) = profile.plan.iter().flat_map(|plan| &plan.forced).find(|one| one.parameters.is_empty()) {
             all.sort_by_key(|series| (series.source, series.first().key.variant.as_ref() != Some(&default.name)));
         }

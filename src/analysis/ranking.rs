@@ -8,7 +8,7 @@ use crate::model::{CaseInLaunch, Phase, RankTimes};
 use crate::units::{Nanos, Rank};
 
 /// The top of the scale is at least this share of the call's time above the median, so that noise stays calm.
-const LEAST_RANGE: f64 = 0.5;
+const MIN_RANGE: f64 = 0.5;
 /// Bounds on the call's time as a scale for lateness. Ranks leave even a healthy barrier a few microseconds apart, and
 /// a rank that is a millisecond late is a straggler however long the call.
 const LATENESS_SCALE: (Nanos, Nanos) = (Nanos(20_000), Nanos::from_millis(2));
@@ -62,7 +62,7 @@ impl<'a> RankRanking<'a> {
         } else {
             median
         };
-        let range = (LEAST_RANGE * scale.0 as f64) as u64;
+        let range = (MIN_RANGE * scale.0 as f64) as u64;
         let top = values.iter().copied().fold(Nanos(median.0.saturating_add(range)), Nanos::max);
         Some(Self { metric, values, median, top })
     }

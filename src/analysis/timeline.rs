@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Case, Direction, Ends, Launch, Length, Profile, Round};
+use crate::model::{Case, Direction, Launch, Length, Ports, Profile, Round};
 use crate::stats::{median, median_of};
 use crate::units::{Bandwidth, Nanos};
 
 /// On each side of a shift.
-const FEWEST_ROUNDS: usize = 2;
+const MIN_ROUNDS: usize = 2;
 
 /// The moment from which one case's time was different.
 #[derive(Clone, Copy)]
@@ -73,7 +73,7 @@ impl<'a> Timeline<'a> {
             side.iter().map(|round| (logarithm(round) - middle).abs()).sum::<f64>()
         };
         let rounds: Vec<Round> = self.rounds.iter().copied().filter(|round| span.contains(&round.at_ns)).collect();
-        let splits = (FEWEST_ROUNDS..=rounds.len().checked_sub(FEWEST_ROUNDS)?)
+        let splits = (MIN_ROUNDS..=rounds.len().checked_sub(MIN_ROUNDS)?)
             .map(|at| (spread(&rounds[..at]) + spread(&rounds[at..]), at));
         let (early, late) = rounds.split_at(splits.min_by(|a, b| a.0.total_cmp(&b.0))?.1);
         let deciles = |side: &[Round]| {
@@ -96,7 +96,7 @@ fn link_rates(launch: &Launch) -> BTreeMap<usize, Vec<(Nanos, Bandwidth)>> {
     let mut rates: BTreeMap<usize, Vec<(Nanos, Bandwidth)>> = BTreeMap::new();
     let Some(latest) = launch.links.last().filter(|matrix| matrix.is_spot_check) else { return rates };
     for matrix in launch.links.iter().filter(|matrix| matrix.settled && matrix.backend == latest.backend) {
-        for (host, ways) in super::host_rates::of(&Ends::of(&launch.job, matrix)) {
+        for (host, ways) in super::host_rates::of(&Ports::of(&launch.job, matrix)) {
             let slowest =
                 Direction::BOTH.iter().filter_map(|way| ways.get(way).copied()).min_by(|a, b| a.0.total_cmp(&b.0));
             rates.entry(host).or_default().extend(matrix.at_ns.zip(slowest));

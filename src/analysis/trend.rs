@@ -6,14 +6,14 @@ use serde::Serialize;
 
 use super::Unit;
 use super::{Analysis, Change, Source, differences, host_rates};
-use crate::model::Ends;
+use crate::model::Ports;
 use crate::stats::median_of;
 use crate::text::{joined, printable};
 
 /// Two runs are a comparison.
-const FEWEST_RUNS: usize = 3;
+const MIN_RUNS: usize = 3;
 /// The least factor that is a change: where there are enough runs to know the noise, and where not.
-const LEAST_CHANGE: (f64, f64) = (1.1, 1.25);
+const MIN_CHANGE: (f64, f64) = (1.1, 1.25);
 const RUNS_THAT_SHOW_NOISE: usize = 6;
 /// In standard deviations of the runs.
 const BEYOND_NOISE: f64 = 4.0;
@@ -86,7 +86,7 @@ pub fn has_enough_runs(analysis: &Analysis) -> bool {
     let mut ranks: Vec<Option<usize>> =
         analysis.sources.iter().map(|source| source.profile.cases.first().map(|case| case.key.ranks)).collect();
     ranks.sort_unstable();
-    analysis.pairs.is_none() && ranks.chunk_by(PartialEq::eq).any(|alike| alike.len() >= FEWEST_RUNS)
+    analysis.pairs.is_none() && ranks.chunk_by(PartialEq::eq).any(|alike| alike.len() >= MIN_RUNS)
 }
 
 /// Those that changed come first. Only figures of the same cases on as many ranks are joined.
@@ -102,30 +102,29 @@ pub fn trends(analysis: &Analysis) -> Vec<Trend> {
         for series in &panel.series {
             let (key, last) = (&series.first().key, series.largest().key.bytes);
             let (name, alike) = (format!("{} on {}", panel.name, key.contender()), format!("{key:?} {last}"));
-            series
-                .peak()
-                .into_iter()
-                .for_each(|(rate, _)| add(format!("{name}: peak"), alike.clone(), Unit::Rate, series.source, rate.0));
-            series.latency().into_iter().for_each(|(time, _)| {
-                add(format!("{name}: latency"), alike.clone(), Unit::Time, series.source, time.0 as f64)
-            });
+            if let Some((rate, _)) = series.peak() {
+                add(format!("{name}: peak"), alike.clone(), Unit::Rate, series.source, rate.0);
+            }
+            if let Some((time, _)) = series.latency() {
+                add(format!("{name}: latency"), alike.clone(), Unit::Time, series.source, time.0 as f64);
+            }
         }
     }
     for (index, source) in analysis.sources.iter().enumerate() {
         let Some(launch) = source.profile.latest_with_links() else { continue };
         for matrix in launch.latest_links() {
-            let hosts = host_rates::of(&Ends::of(&launch.job, matrix));
+            let hosts = host_rates::of(&Ports::of(&launch.job, matrix));
             let rates = || hosts.values().flat_map(BTreeMap::values).map(|rate| rate.0);
             let alike = format!("{} {}", matrix.bytes, launch.job.hosts.len() > 1);
             let slowest = rates().min_by(f64::total_cmp).filter(|_| hosts.len() > 1);
             for (name, value) in [("typical host", median_of(rates())), ("slowest host", slowest)] {
-                value.into_iter().for_each(|value| {
-                    add(format!("links on {}: {name}", matrix.backend), alike.clone(), Unit::Rate, index, value)
-                });
+                if let Some(value) = value {
+                    add(format!("links on {}: {name}", matrix.backend), alike.clone(), Unit::Rate, index, value);
+                }
             }
         }
     }
-    let long_enough = figures.into_iter().filter(|(_, (_, values))| values.len() >= FEWEST_RUNS);
+    let long_enough = figures.into_iter().filter(|(_, (_, values))| values.len() >= MIN_RUNS);
     let mut trends: Vec<Trend> =
         long_enough.map(|((figure, _), (unit, values))| trend(&analysis.sources, &figure, unit, values)).collect();
     trends.sort_by_key(|trend| trend.steps.is_empty());
@@ -156,7 +155,7 @@ fn trend(sources: &[Source], figure: &str, unit: Unit, values: BTreeMap<usize, f
 fn steps(values: &[f64]) -> Vec<(usize, f64)> {
     let mut gaps: Vec<f64> = values.windows(2).map(|two| (two[1] / two[0]).ln().abs()).collect();
     gaps.sort_by(f64::total_cmp);
-    let least = if values.len() >= RUNS_THAT_SHOW_NOISE { LEAST_CHANGE.0 } else { LEAST_CHANGE.1 };
+    let least = if values.len() >= RUNS_THAT_SHOW_NOISE { MIN_CHANGE.0 } else { MIN_CHANGE.1 };
     let limit = least.ln().max(BEYOND_NOISE * gaps[(gaps.len() - 1) / 2] / TYPICAL_GAP);
     let (mut steps, mut start) = (Vec::new(), 0);
     for point in 1..values.len() {

@@ -18,8 +18,8 @@ use place::Place;
 use table::{CAUSES, Cause, Role};
 
 /// Unknown warnings beyond this many kinds are counted with the last.
-const MOST_KINDS: usize = 40;
-const MOST_PLACES: usize = 1 << 16;
+const MAX_KINDS: usize = 40;
+const MAX_PLACES: usize = 1 << 16;
 const LONGEST_QUOTE: usize = 300;
 
 static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
@@ -75,7 +75,7 @@ impl Causes {
             .or_else(|| Some(&line[line.find("Watchdog caught")?..]))
             .unwrap_or(line);
         let quote: String = without_secrets(&printable(words.trim())).chars().take(LONGEST_QUOTE).collect();
-        let is_told_apart = cause.role == Role::Warning && self.groups.len() < MOST_KINDS;
+        let is_told_apart = cause.role == Role::Warning && self.groups.len() < MAX_KINDS;
         let mut key =
             (row, if cause.role == Role::Warning { NUMBERS.replace_all(&quote, "").into() } else { String::new() });
         if !is_told_apart && !self.groups.contains_key(&key) {
@@ -93,14 +93,16 @@ impl Causes {
             peers,
         });
         group.lines += 1;
-        if group.lines < MOST_PLACES {
+        if group.lines < MAX_PLACES {
             // A launcher's banner names the host only in a later line.
             if group.place.host.is_none() && group.place.rank.is_none() {
                 group.place = place.clone();
             }
             group.hosts.extend(place.host);
             group.ranks.extend(place.rank);
-            place.peer.into_iter().for_each(|peer| *group.peers.entry(peer).or_default() += 1);
+            if let Some(peer) = place.peer {
+                *group.peers.entry(peer).or_default() += 1;
+            }
         }
         true
     }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::model::MOST_RANKS;
+use crate::model::MAX_RANKS;
 use crate::units::Rank;
 
 fn any_of(patterns: &[&str]) -> Vec<Regex> {
@@ -52,7 +52,7 @@ impl Place {
         };
         Self {
             host: first(&HOST),
-            rank: first(&RANK).and_then(|digits| digits.parse().ok()).filter(|&rank| rank < MOST_RANKS),
+            rank: first(&RANK).and_then(|digits| digits.parse().ok()).filter(|&rank| rank < MAX_RANKS),
             device: first(&PORT).or_else(|| first(&GPU).map(|number| format!("GPU {number}"))),
             peer: first(&PEER),
         }

@@ -91,8 +91,8 @@ fn no_unknown_warning_is_dropped_and_repeats_fold() {
     let lines: Vec<String> =
         (0..100).flat_map(|index| [1, 2].map(|size| warn("oak", &format!("{} of {size}", word(index))))).collect();
     let (ending, found) = explain(&lines);
-    assert_eq!((ending, found.len()), (None, MOST_KINDS + 1));
-    assert!(found[0].message.ends_with("2 lines say so.") && found[MOST_KINDS].message.ends_with("120 lines say so."));
+    assert_eq!((ending, found.len()), (None, MAX_KINDS + 1));
+    assert!(found[0].message.ends_with("2 lines say so.") && found[MAX_KINDS].message.ends_with("120 lines say so."));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::args::{CompareArgs, ImportArgs, ReportArgs};
 use super::input_set::Input;
 use super::{Exit, files, input_set, inputs, say};
-use crate::analysis::{Analysis, ComparisonSet, Fitness, Gate, Sides, SlowdownGate, Source};
+use crate::analysis::{Analysis, ComparisonSet, Gate, HostStatus, Sides, SlowdownGate, Source};
 use crate::import::Hints;
 use crate::model::KnownGood;
 use crate::output::{Output, is_same_file};
@@ -19,7 +19,7 @@ use crate::text::{abridged, counted};
 fn known_good(path: &Path) -> Result<Arc<KnownGood>> {
     let known = crate::analysis::known_good(&inputs::short_name(path), &inputs::load(path, &Hints::default())?);
     Ok(Arc::new(known.with_context(|| {
-        format!("{} has no links to hold the hosts against: use compare for its other results", path.display())
+        format!("{} has no links to compare the hosts with: use compare for its other results", path.display())
     })?))
 }
 
@@ -64,7 +64,7 @@ pub fn report(arguments: &ReportArgs) -> Result<Exit> {
         report::spared_hosts(&analysis).iter().for_each(|reason| say(&format!("collscope: {reason}")));
     }
     if matches!(format, report::Format::Drain | report::Format::Hosts) {
-        let untested: Vec<&str> = analysis.hosts_with(Fitness::Untested).collect();
+        let untested: Vec<&str> = analysis.hosts_with(HostStatus::Untested).collect();
         if is_watched {
             say("collscope: a watched job gives no host a verdict, since the program may be at fault: use run links");
         } else if analysis.verdicts.is_empty() {

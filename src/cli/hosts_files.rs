@@ -1,4 +1,4 @@
-//! Inputs that a watched job's hosts have written, where no keeper has made them into a profile.
+//! Inputs that a watched job's hosts have written, where no profile writer has made them into a profile.
 
 #[cfg(not(feature = "mpi"))]
 pub use absent::*;

@@ -16,9 +16,9 @@ use crate::model::{Ending, Finding, Kind, Origin, Profile, Severity};
 use crate::text::printable;
 use crate::units::Rank;
 
-const MOST_FILES: usize = 20_000;
+const MAX_FILES: usize = 20_000;
 /// Two files are a comparison, which needs both.
-const FEWEST_IN_A_SET: usize = 3;
+const MIN_IN_A_SET: usize = 3;
 
 /// One file to read.
 pub struct Input {
@@ -43,8 +43,8 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<Input>> {
         for entry in WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_shown) {
             let file = entry.with_context(|| inputs::cannot_read(path))?.into_path();
             found.extend(file.is_file().then_some((file, true)));
-            if found.len() > MOST_FILES {
-                bail!("{}: it has more than the limit of {MOST_FILES} files", inputs::cannot_read(path));
+            if found.len() > MAX_FILES {
+                bail!("{}: it has more than the limit of {MAX_FILES} files", inputs::cannot_read(path));
             }
         }
         if found.len() == before {
@@ -88,7 +88,7 @@ pub fn load(all: &[Input], hints: &Hints, is_lenient: bool) -> Result<Vec<Source
             Ok(None) => continue,
             Err(error) => {
                 let is_empty_run = matches!(error.downcast_ref(), Some(ImportError::Blank | ImportError::Empty(_)));
-                if !(input.is_in_folder || (is_lenient && is_empty_run && all.len() >= FEWEST_IN_A_SET)) {
+                if !(input.is_in_folder || (is_lenient && is_empty_run && all.len() >= MIN_IN_A_SET)) {
                     return Err(error);
                 }
                 let stand_in = unread(&error.root_cause().to_string());

@@ -12,7 +12,7 @@ use crate::model::{Case, Groups, JobCall, Plan, Profile};
 use crate::text::{abridged, counted};
 
 /// Those with the most time.
-const MOST_CALLS: usize = 500;
+const MAX_CALLS: usize = 500;
 
 pub fn load(path: &Path) -> Result<Profile> {
     let job = inputs::load(path, &Hints::default())?;
@@ -34,14 +34,14 @@ pub fn narrow(plan: &mut Plan, job: &Profile) -> Result<()> {
             abridged(&labels)
         ));
     }
-    if regular.len() > MOST_CALLS {
+    if regular.len() > MAX_CALLS {
         say(&format!(
             "collscope: --like leaves out the {} with the least time",
-            counted(regular.len() - MOST_CALLS, "size")
+            counted(regular.len() - MAX_CALLS, "size")
         ));
     }
     let calls: BTreeSet<JobCall> =
-        regular.iter().take(MOST_CALLS).filter_map(|case| call(case, plan.backends.is_empty())).collect();
+        regular.iter().take(MAX_CALLS).filter_map(|case| call(case, plan.backends.is_empty())).collect();
     if calls.is_empty() {
         bail!("--like: the job made no collective of these workloads on a communicator that can be rebuilt");
     }

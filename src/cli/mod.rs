@@ -98,7 +98,7 @@ fn dispatch(subcommand: Subcommand) -> Result<Exit> {
         #[cfg(feature = "mpi")]
         Subcommand::Tune(arguments) => return tune::tune(&arguments),
         #[cfg(feature = "mpi")]
-        Subcommand::Keeper { config } => watch::be_keeper(&config)?,
+        Subcommand::ProfileWriter { config } => watch::be_profile_writer(&config)?,
         #[cfg(feature = "mpi")]
         Subcommand::Witness => crate::watch::front::witness::serve()?,
         #[cfg(feature = "mpi")]
@@ -115,7 +115,7 @@ fn dispatch(subcommand: Subcommand) -> Result<Exit> {
         Subcommand::Run(_)
         | Subcommand::Watch(_)
         | Subcommand::Tune(_)
-        | Subcommand::Keeper { .. }
+        | Subcommand::ProfileWriter { .. }
         | Subcommand::Witness
         | Subcommand::Writer { .. }
         | Subcommand::Starter { .. }

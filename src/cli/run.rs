@@ -64,8 +64,8 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
             launch::dismiss(&config);
         }
     })?;
-    let jobs = if let Some(contest) = variants::contest(arguments, ranks, &plan, &config)? {
-        Jobs::Variants(Box::new(contest))
+    let jobs = if let Some(variant_run) = variants::variant_run(arguments, ranks, &plan, &config)? {
+        Jobs::Variants(Box::new(variant_run))
     } else {
         let launcher = match launched {
             Some(_) => Launcher::direct(),

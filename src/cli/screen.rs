@@ -13,7 +13,7 @@ use crate::analysis::{Analysis, Source, Status};
 use crate::model::Command;
 use crate::output::Output;
 use crate::signals::Signals;
-use crate::stats::Spacing;
+use crate::stats::Throttle;
 use crate::tui::{self, Control, Dashboard, Request, Screen, Theme};
 
 const FRAME: Duration = Duration::from_millis(100);
@@ -73,7 +73,7 @@ pub fn dashboard(feed: &mut dyn Feed, display: &DisplayArgs, with_keys: bool, si
     let mut screen = Screen::open(with_keys)?;
     let mut dashboard = Dashboard::new(Theme::from_environment(display.ascii), Control::NoKeys);
     let (mut is_stale, mut next_analysis) = (true, Instant::now());
-    let spacing = Spacing::new(10);
+    let throttle = Throttle::new(10);
     while signals.received().is_none() && !feed.has_failed() {
         let is_over = feed.is_over();
         if let Some(mut sources) = (is_over || Instant::now() >= next_analysis).then(|| feed.changed()).flatten() {
@@ -81,7 +81,7 @@ pub fn dashboard(feed: &mut dyn Feed, display: &DisplayArgs, with_keys: bool, si
             sources[0].chosen_launch = analysis.sources[0].chosen_launch;
             analysis = Analysis::of(sources);
             // A very large job is analysed less often, so that keys stay quick.
-            next_analysis = began + FRAME.max(spacing.after(began.elapsed()));
+            next_analysis = began + FRAME.max(throttle.after(began.elapsed()));
             dashboard.follow_new_sweep(&analysis);
             is_stale = true;
         }

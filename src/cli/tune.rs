@@ -1,4 +1,4 @@
-//! `collscope tune`: check the options, show each heat, and print what was found.
+//! `collscope tune`: check the options, show each trial, and print what was found.
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use super::live::LiveRun;
 use super::recording::blank_profile;
 use super::run::Setup;
 use super::{Exit, files, say, screen};
-use crate::launch::{self, Arena, Jobs, Launcher, Session};
+use crate::launch::{self, Jobs, Launcher, Session, VariantRunner};
 use crate::model::{Backend, Ending, Library, Origin, Plan, Profile};
 use crate::signals::Signals;
 use crate::tune::{self, DefaultFails, Folder, Request, Stopped};
@@ -27,7 +27,7 @@ pub fn tune(TuneArgs { output_dir, assume_predefined, measure: arguments }: &Tun
     }
     let launcher = Launcher::choose(arguments.launcher.as_deref(), ranks, &plan, config.mpi.as_deref())?;
     let (folder, signals) = (Folder::open(output_dir, arguments.like.as_deref())?, Signals::catch()?);
-    let checkpoint = Arc::new(files::claim_profile(&folder.scratch.join("heat.json"), None)?);
+    let checkpoint = Arc::new(files::claim_profile(&folder.scratch.join("trial.json"), None)?);
     let request = Request {
         plan,
         launcher,
@@ -39,21 +39,21 @@ pub fn tune(TuneArgs { output_dir, assume_predefined, measure: arguments }: &Tun
         assumes_predefined: *assume_predefined,
     };
     let ((tell, outcome), has_dashboard) = (channel(), screen::wants_dashboard(&arguments.display));
-    let play = move |arena: &Arena| {
-        let summary = tune::tune(arena, &request);
+    let play = move |runner: &VariantRunner| {
+        let summary = tune::tune(runner, &request);
         if has_dashboard {
-            arena.notify("Tuning is over. q shows the rules.".into());
+            runner.notify("Tuning is over. q shows the rules.".into());
         }
         // The folder goes too, so that it lasts until the last checkpoint is written.
         let _ = tell.send((summary, request.folder));
     };
     let blank = Profile { label: arguments.label.clone(), ..blank_profile(Origin::Run, 0) };
-    let mut session = Session::start(Jobs::Tournament(Box::new(play)), blank, checkpoint.clone(), signals.clone());
+    let mut session = Session::start(Jobs::Series(Box::new(play)), blank, checkpoint.clone(), signals.clone());
     if has_dashboard {
         let mut feed = LiveRun { session: &mut session, output: &checkpoint, baseline: None };
         screen::dashboard(&mut feed, &arguments.display, io::stdin().is_terminal(), &signals)?;
     } else {
-        say_each_heat(&session);
+        say_each_trial(&session);
     }
     session.finish();
     match outcome.recv().context("an internal error ended the tuning")?.0 {
@@ -74,7 +74,7 @@ pub fn tune(TuneArgs { output_dir, assume_predefined, measure: arguments }: &Tun
 }
 
 /// The jobs' own output is left out, because some are meant to fail.
-fn say_each_heat(session: &Session) {
+fn say_each_trial(session: &Session) {
     let began = Instant::now();
     while !session.is_over() {
         if let Some(title) = session.take_notice() {

@@ -19,8 +19,8 @@ use crate::signals::Signals;
 
 /// A checkpoint that has not changed for this long is of a run that was killed.
 const SILENCE: Duration = Duration::from_secs(20);
-/// After this long without one, the viewer looks whether a watched job's keeper has gone.
-const KEEPER_OVERDUE: Duration = Duration::from_secs(3);
+/// After this long without one, the viewer looks whether a watched job's profile writer has gone.
+const WRITER_OVERDUE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 struct Files {
@@ -109,7 +109,7 @@ impl Files {
             }
             self.sources[0].live &= self.is_awaited || is_running(&path, &self.sources[0].profile);
             self.last_look = None;
-        } else if self.sources[0].live && last_look.elapsed() > KEEPER_OVERDUE {
+        } else if self.sources[0].live && last_look.elapsed() > WRITER_OVERDUE {
             self.last_look = None;
             if !self.is_awaited && !is_running(&path, &self.sources[0].profile) && version_of(&path) == version {
                 (self.sources[0].live, self.is_fresh) = (false, true);

@@ -20,7 +20,7 @@ use crate::tui::Control;
 use crate::watch::folder::{self, JobFile};
 use crate::watch::front::{self, Job, command, companion};
 use crate::watch::host::WriterConfig;
-use crate::watch::keeper::{KeeperConfig, Outcome};
+use crate::watch::profile_writer::{Outcome, ProfileWriterConfig};
 use crate::watch::starter::{self, StarterConfig};
 use crate::watch::state::wall_clock;
 use crate::{report, store, wire};
@@ -88,7 +88,7 @@ pub fn watch(arguments: &WatchArgs) -> Result<Exit> {
     let folder = folder::agreed_beside(&arguments.output.clone().unwrap_or_else(|| default_folder().join("profile")))?;
     // The other ranks are starting, so a rank 0 that refused would only break the job.
     if launched.rank == 0
-        && let Err(error) = start_keeper(arguments, &folder)
+        && let Err(error) = start_profile_writer(arguments, &folder)
     {
         say(&format!("collscope: {error:#}. The job runs, and no profile is saved."));
     }
@@ -97,12 +97,12 @@ pub fn watch(arguments: &WatchArgs) -> Result<Exit> {
     starter::become_program(&config, launched.rank == 0)
 }
 
-fn start_keeper(arguments: &WatchArgs, folder: &Path) -> Result<()> {
+fn start_profile_writer(arguments: &WatchArgs, folder: &Path) -> Result<()> {
     let socket =
         companion::claim_socket(folder).context("another watch of this job has that profile: give each its own -J")?;
     let output = claim_output(arguments)?;
     companion::start_beside_first_rank(prepare(arguments, folder.into(), &output)?, socket, arguments.display.ascii)?;
-    // A fresh name stays claimed for the keeper.
+    // A fresh name stays claimed for the profile writer.
     std::mem::forget(output);
     Ok(())
 }
@@ -120,7 +120,7 @@ fn claim_output(arguments: &WatchArgs) -> Result<Output> {
 }
 
 /// Makes the job's folder.
-fn prepare(arguments: &WatchArgs, folder: PathBuf, output: &Output) -> Result<KeeperConfig> {
+fn prepare(arguments: &WatchArgs, folder: PathBuf, output: &Output) -> Result<ProfileWriterConfig> {
     let blank = Profile { label: arguments.label.clone(), ..blank_profile(Origin::Watch, arguments.program.len()) };
     let job = JobFile {
         profile_name: output.path.file_name().unwrap_or_default().into(),
@@ -131,7 +131,7 @@ fn prepare(arguments: &WatchArgs, folder: PathBuf, output: &Output) -> Result<Ke
     job.create(&folder)
         .inspect_err(|_| folder::remove(&folder))
         .with_context(|| format!("cannot make {}", folder.display()))?;
-    Ok(KeeperConfig { folder, output: output.path.clone(), job })
+    Ok(ProfileWriterConfig { folder, output: output.path.clone(), job })
 }
 
 fn launch_and_show(arguments: &WatchArgs) -> Result<Exit> {
@@ -168,7 +168,7 @@ fn launch_and_show(arguments: &WatchArgs) -> Result<Exit> {
 
 const OTHER_VERSION: &str = "it was started by another version of collscope";
 
-pub fn be_keeper(config: &str) -> Result<()> {
+pub fn be_profile_writer(config: &str) -> Result<()> {
     let print = |Outcome { profile, saved_at }, is_ascii| {
         let name = saved_at.as_ref().map(|path| path.display().to_string()).unwrap_or_default();
         let _ = summarise(&Analysis::of(vec![Source::saved(name, profile.into())]), saved_at.as_deref(), is_ascii);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::ImportError;
 use super::pickle::Pickle;
-use crate::model::MOST_RANKS;
+use crate::model::MAX_RANKS;
 use crate::text::{abridged, printable};
 use crate::units::Rank;
 
@@ -148,7 +148,7 @@ impl Dump {
             .iter()
             .fold(file_name, |name, extension| name.trim_end_matches(extension));
         let prefix = stem.trim_end_matches(|symbol: char| symbol.is_ascii_digit());
-        let rank = stem[prefix.len()..].parse().ok().filter(|&rank| rank < MOST_RANKS);
+        let rank = stem[prefix.len()..].parse().ok().filter(|&rank| rank < MAX_RANKS);
         let advice = "a flight-recorder dump does not say its rank: end the file's name with it, as PyTorch does";
         Ok((prefix, rank.ok_or(ImportError::Ambiguous(advice.into()))?))
     }

@@ -8,7 +8,7 @@ use crate::model::{Activity, Ending, Finding, Kind, Origin, Profile, Severity};
 use crate::text::{counted, joined, numbered, printable};
 use crate::units::Rank;
 
-const MOST_FINDINGS: usize = 8;
+const MAX_FINDINGS: usize = 8;
 
 /// Each rank's collectives on one process group, by number.
 type Group<'a> = BTreeMap<Rank, BTreeMap<u64, &'a Entry>>;
@@ -34,7 +34,7 @@ pub fn profile(dumps: &BTreeMap<Rank, Dump>) -> Profile {
     if findings.iter().any(is_cause) {
         findings.retain(is_cause);
     }
-    findings.truncate(MOST_FINDINGS);
+    findings.truncate(MAX_FINDINGS);
     let ending = if findings.is_empty() { Ending::Completed } else { Ending::Hang };
     if findings.is_empty() {
         let message = format!(
@@ -75,7 +75,7 @@ fn mismatch(name: &(String, String), group: &Group) -> Option<Finding> {
     let odd: BTreeSet<Rank> = sides.iter().skip(has_majority.into()).flat_map(|(_, ranks)| ranks.clone()).collect();
     let said = sides
         .iter()
-        .take(MOST_FINDINGS)
+        .take(MAX_FINDINGS)
         .map(|(entry, ranks)| format!("{}: {}", numbered("rank", ranks), entry.describe()));
     let message = format!("The ranks disagree on collective {number} of {}: {}.", group_name(name), joined(said, "; "));
     let advice = "All members must make the same collectives in the same order. Look for a branch or a shape that depends on the rank.";

@@ -84,7 +84,9 @@ impl Reader for Imb {
             }
         } else if WRONG_DATA.iter().any(|sign| text.contains(sign)) {
             builder.fail(text.trim());
-            self.benchmark.iter_mut().for_each(|benchmark| benchmark.has_defect = true);
+            if let Some(benchmark) = &mut self.benchmark {
+                benchmark.has_defect = true;
+            }
         } else if text.contains("entering MPI_Finalize") {
             self.close(builder)?;
         } else if let Some(benchmark) = &mut self.benchmark {

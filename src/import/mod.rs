@@ -22,10 +22,10 @@ pub use records::is_record;
 use table::ProfileBuilder;
 
 use crate::collective::Collective;
-use crate::model::{MOST_RANKS, Profile};
+use crate::model::{MAX_RANKS, Profile};
 use crate::units::Bytes;
 
-const MOST_CASES: usize = 100_000;
+const MAX_CASES: usize = 100_000;
 /// Keys near the start of a profile, and of the JSON of nccl-tests.
 pub const JSON_KEYS: [&str; 2] = ["\"format_version\"", "\"nccl_version\""];
 
@@ -46,9 +46,9 @@ pub enum ImportError {
     LongLine(u64, Bytes),
     #[error("it is larger than the limit of {LARGEST_LOG}")]
     TooLarge,
-    #[error("it has more than the limit of {MOST_RANKS} ranks")]
+    #[error("it has more than the limit of {MAX_RANKS} ranks")]
     TooManyRanks,
-    #[error("it has more than the limit of {MOST_CASES} results")]
+    #[error("it has more than the limit of {MAX_CASES} results")]
     TooManyCases,
     /// Something must be passed, and this says what.
     #[error("{0}")]

@@ -9,8 +9,8 @@ use super::table::ProfileBuilder;
 use crate::model::{Transport, harmless_setting, is_tuning_variable};
 use crate::text::printable;
 
-const MOST_VARIABLES: usize = 1000;
-const MOST_HOSTS: usize = 1 << 18;
+const MAX_VARIABLES: usize = 1000;
+const MAX_HOSTS: usize = 1 << 18;
 
 /// `host:pid:tid [device] `, with whatever was printed just before it stuck to the host.
 static ORIGIN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)[\w./+-]+:\d+:\d+ \[\d+\] ").expect("valid"));
@@ -35,7 +35,7 @@ pub fn take<'a>(line: &'a str, builder: &mut ProfileBuilder, hosts: &BTreeSet<St
     if let Some(transport) = Transport::from_nccl_line(debug) {
         builder.profile.launches[0].add_transport(transport);
     } else if let Some((name, value)) = message.split_once(" set by environment to ") {
-        if is_tuning_variable(name) && builder.software.variables.len() < MOST_VARIABLES {
+        if is_tuning_variable(name) && builder.software.variables.len() < MAX_VARIABLES {
             let value = short(&harmless_setting(value.trim().trim_end_matches('.')));
             if builder.software.variables.insert(short(name), value.clone()).is_some_and(|earlier| earlier != value) {
                 builder.skip(
@@ -72,7 +72,7 @@ fn note_version(message: &str, host: Option<&str>, builder: &mut ProfileBuilder)
     if version.is_empty() {
         return;
     }
-    if let Some(host) = host.filter(|_| builder.nccl_versions.len() < MOST_HOSTS) {
+    if let Some(host) = host.filter(|_| builder.nccl_versions.len() < MAX_HOSTS) {
         builder.nccl_versions.insert(short(host), version.clone());
     }
     builder.software.nccl = Some(version);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{Hints, ImportError, MOST_CASES, MOST_RANKS, Outcome};
+use super::{Hints, ImportError, MAX_CASES, MAX_RANKS, Outcome};
 use crate::causes::Causes;
 use crate::collective::{Collective, DataType, Op};
 use crate::model::{
@@ -14,7 +14,7 @@ use crate::text::{abridged, counted, joined, printable};
 use crate::units::{Bytes, Nanos, Rank};
 
 /// A log with more to say than this repeats itself.
-const MOST_NOTES: usize = 50;
+const MAX_NOTES: usize = 50;
 
 /// One result of a log.
 #[derive(Clone, Default)]
@@ -102,13 +102,13 @@ impl ProfileBuilder {
 
     pub fn skip(&mut self, what: &str, reason: &str) {
         let skipped = Skipped { what: printable(what).chars().take(80).collect(), reason: reason.into() };
-        if self.profile.skipped.len() < MOST_NOTES && !self.profile.skipped.contains(&skipped) {
+        if self.profile.skipped.len() < MAX_NOTES && !self.profile.skipped.contains(&skipped) {
             self.profile.skipped.push(skipped);
         }
     }
 
     pub fn ended_early(&mut self, what: &str) {
-        if self.early_ends.len() < MOST_CASES {
+        if self.early_ends.len() < MAX_CASES {
             self.early_ends.push(printable(what).chars().take(300).collect());
         }
     }
@@ -121,7 +121,7 @@ impl ProfileBuilder {
     }
 
     pub fn find(&mut self, finding: Finding) {
-        if self.profile.findings.len() < MOST_NOTES && !self.profile.findings.contains(&finding) {
+        if self.profile.findings.len() < MAX_NOTES && !self.profile.findings.contains(&finding) {
             self.profile.findings.push(finding);
         }
     }
@@ -134,18 +134,18 @@ impl ProfileBuilder {
     pub fn add_launch(&mut self) -> usize {
         let launch = self.next_launch.take().unwrap_or_default();
         // A failure is counted each time.
-        if self.launches.last() != Some(&launch) || (launch.ending.is_some() && self.launches.len() < MOST_CASES) {
+        if self.launches.last() != Some(&launch) || (launch.ending.is_some() && self.launches.len() < MAX_CASES) {
             self.launches.push(launch);
         }
         self.launches.len() - 1
     }
 
     pub fn check_room(&self, more_cases: usize) -> Outcome {
-        if self.profile.cases.len() + more_cases > MOST_CASES { Err(ImportError::TooManyCases) } else { Ok(()) }
+        if self.profile.cases.len() + more_cases > MAX_CASES { Err(ImportError::TooManyCases) } else { Ok(()) }
     }
 
     pub fn add(&mut self, table: Table) -> Outcome {
-        if table.ranks > MOST_RANKS {
+        if table.ranks > MAX_RANKS {
             return Err(ImportError::TooManyRanks);
         }
         self.check_room(table.entries.len())?;
@@ -191,7 +191,7 @@ impl ProfileBuilder {
                 ..Case::new(key, run)
             }));
         }
-        if self.tools.len() < MOST_NOTES {
+        if self.tools.len() < MAX_NOTES {
             self.tools.insert(printable(&table.tool));
         }
         Ok(())

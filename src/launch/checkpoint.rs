@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use super::shared::{Revision, Shared};
 use crate::output::Output;
-use crate::stats::Spacing;
+use crate::stats::Throttle;
 
 const PERIOD: Duration = Duration::from_secs(1);
 
 /// Saves at once on each `nudge`, and returns when their sender is dropped.
 pub fn keep_saving(shared: &Shared, output: &Output, nudges: &Receiver<()>) {
     let (mut period, mut saved, mut is_failing) = (PERIOD, 0, false);
-    let spacing = Spacing::new(10);
+    let throttle = Throttle::new(10);
     while nudges.recv_timeout(period) != Err(RecvTimeoutError::Disconnected) {
         let Some(Revision { profile, number }) = shared.newer_than(saved) else { continue };
         if profile.is_empty() || !output.takes(&profile) {
@@ -20,7 +20,7 @@ pub fn keep_saving(shared: &Shared, output: &Output, nudges: &Receiver<()>) {
         }
         let began = Instant::now();
         let outcome = output.save(&profile);
-        period = PERIOD.max(spacing.after(began.elapsed()));
+        period = PERIOD.max(throttle.after(began.elapsed()));
         match &outcome {
             Ok(()) => saved = number,
             Err(error) if !is_failing => {

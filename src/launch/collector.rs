@@ -41,7 +41,9 @@ impl Collector<'_> {
             }
             let mut had_ended = false;
             self.listen(&mut running, |running, command| {
-                command.into_iter().for_each(|command| running[0].tracker.steer(command));
+                if let Some(command) = command {
+                    running[0].tracker.steer(command);
+                }
                 if self.shared.has_ended() && !std::mem::replace(&mut had_ended, true) {
                     let _ = self.nudge.try_send(());
                 }

@@ -13,7 +13,7 @@ use crate::model::{Memory, Plan, harmless_words};
 use crate::probe::{System, allowed_cores};
 use crate::text::joined;
 
-const MOST_DEFAULT_RANKS: usize = 8;
+const MAX_DEFAULT_RANKS: usize = 8;
 
 /// The words that go before collscope's own path. Without any, this process is itself rank 0's place in the job.
 #[derive(Clone)]
@@ -91,7 +91,7 @@ impl Launcher {
             Mpirun::choose(mpi).context("cannot launch (load the MPI's module, or name a launcher with --launcher)")?;
         let cores = System::local().physical_cores(&allowed_cores());
         let gpus = gpus_here(plan);
-        let ranks = ranks.map(|ranks| ranks as usize).or(gpus).unwrap_or(cores.clamp(2, MOST_DEFAULT_RANKS));
+        let ranks = ranks.map(|ranks| ranks as usize).or(gpus).unwrap_or(cores.clamp(2, MAX_DEFAULT_RANKS));
         Ok(Self::of(mpirun.command(Layout { ranks, cores, has_gpus: gpus.is_some() })))
     }
 

@@ -30,6 +30,6 @@ pub use mpi_loader::wants_cray_gtl;
 pub use mpi_search::{Candidate, MpiFamily};
 pub use mpirun::{Mpirun, library_candidates};
 pub use rank_program::{become_rank, describe_mpi, parameters};
-pub use session::{Arena, Jobs, Session};
+pub use session::{Jobs, Session, VariantRunner};
 pub use supervisor::{dismiss, supervise};
-pub use variants::{Contender, Contest, Referee, VariantSpec};
+pub use variants::{Pruner, VariantJob, VariantRun, VariantSpec};

@@ -47,8 +47,12 @@ impl Process {
         command.args(["supervisor", &wire::to_word(config)]).envs(config.environment.iter().cloned());
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let guard = leads_group.then(|| Guard::of_group(child.id())).transpose()?;
-        child.stdout.take().into_iter().for_each(|stdout| listen(stdout, config.job, inputs.clone()));
-        child.stderr.take().into_iter().for_each(|stderr| listen(stderr, config.job, inputs.clone()));
+        if let Some(stdout) = child.stdout.take() {
+            listen(stdout, config.job, inputs.clone());
+        }
+        if let Some(stderr) = child.stderr.take() {
+            listen(stderr, config.job, inputs.clone());
+        }
 
         let encoder = Encoder::new(Sender { job: config.job, rank: 0, channel: Channel::Commands });
         let mut process = Self { child, encoder, guard };

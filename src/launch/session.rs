@@ -12,7 +12,7 @@ use super::legal_job::Fault;
 use super::mailbox::Mailbox;
 use super::process::Input;
 use super::shared::Shared;
-use super::variants::Contest;
+use super::variants::VariantRun;
 
 use crate::model::{Command, Profile};
 use crate::output::Output;
@@ -30,20 +30,20 @@ pub enum Jobs {
         config: Box<RankConfig>,
         launches: u32,
     },
-    Variants(Box<Contest>),
-    /// One contest after another, each chosen by how the earlier ones went.
-    Tournament(Box<dyn FnOnce(&Arena) + Send>),
+    Variants(Box<VariantRun>),
+    /// One run of variants after another, each chosen by how the earlier ones went.
+    Series(Box<dyn FnOnce(&VariantRunner) + Send>),
 }
 
-/// Where a tournament's contests run. The screen shows the present one.
-pub struct Arena<'a>(&'a Collector<'a>);
+/// Runs the members of such a series. The screen shows the present one.
+pub struct VariantRunner<'a>(&'a Collector<'a>);
 
-impl Arena<'_> {
+impl VariantRunner<'_> {
     /// Returns all variants' results as one profile, or `None` once the user or a signal has ended the run.
-    pub fn hold(&self, title: &str, contest: &Contest) -> Option<Profile> {
+    pub fn run(&self, title: &str, variant_run: &VariantRun) -> Option<Profile> {
         self.0.shared.change(|profile| profile.ending = None);
         self.notify(title.into());
-        let _ = contest.run(self.0);
+        let _ = variant_run.run(self.0);
         (!self.0.is_stopped()).then(|| self.0.shared.read(Profile::clone))
     }
 
@@ -97,11 +97,11 @@ impl Session {
                 };
                 match jobs {
                     Jobs::One { launcher, config, launches } => collector.collect(&launcher, &config, launches).err(),
-                    Jobs::Tournament(play) => {
-                        play(&Arena(&collector));
+                    Jobs::Series(play) => {
+                        play(&VariantRunner(&collector));
                         None
                     }
-                    Jobs::Variants(contest) => contest.run(&collector).err(),
+                    Jobs::Variants(variant_run) => variant_run.run(&collector).err(),
                 }
             })
         });

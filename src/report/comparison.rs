@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use super::document::{Block, Table, cell, section};
 use super::headline::headline_cells;
-use crate::analysis::{Comparison, ComparisonSet, EndChange, Ranking, Scale, SizeResult, Slowdown, SlowdownGate};
+use crate::analysis::{Comparison, ComparisonSet, PortChange, Ranking, Scale, SizeResult, Slowdown, SlowdownGate};
 use crate::stats::median_of;
 use crate::text::{abridged, counted, joined};
 
 /// The JSON report has them all.
-const MOST_ENDS: usize = 64;
+const MAX_PORTS: usize = 64;
 const REPEATS_NOTE: &str =
     "Note: times by size are geometric means over a log's repeats; peak and latency are of its last.";
 
@@ -53,15 +53,15 @@ fn links_sentence(compared: &ComparisonSet) -> Option<String> {
 }
 
 fn links_table(compared: &ComparisonSet) -> Vec<Block> {
-    let mut ends: Vec<&EndChange> = compared.links.iter().collect();
+    let mut ends: Vec<&PortChange> = compared.links.iter().collect();
     ends.sort_by(|a, b| b.ratio.total_cmp(&a.ratio));
-    let row = |end: &&EndChange| {
+    let row = |end: &&PortChange| {
         let rates = [end.base_gb_s, end.candidate_gb_s].map(|rate| rate.to_string());
         let words = [end.host.clone(), end.backend.to_string(), end.rail.to_string(), end.direction.to_string()];
         words.into_iter().chain(rates).chain([format!("{:.2}", end.ratio), end.remark().into()]).collect()
     };
     let header = ["host", "backend", "rail", "direction", "base", "candidate", "ratio", "verdict"];
-    section("Each host's quickest link, worst first", Table::block(&header, 4, ends.iter().take(MOST_ENDS).map(row)))
+    section("Each host's fastest link, worst first", Table::block(&header, 4, ends.iter().take(MAX_PORTS).map(row)))
 }
 
 pub fn rankings(compared: &ComparisonSet) -> Vec<Block> {

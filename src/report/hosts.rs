@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use super::document::{Block, Table, cell, section};
-use crate::analysis::{Analysis, Fitness, HostVerdict, Spared};
+use crate::analysis::{Analysis, HostStatus, HostVerdict, Spared};
 use crate::text::{abridged, counted, joined};
 
 /// A summary lists this many hosts that did not pass.
-const MOST_IN_SUMMARY: usize = 32;
+const MAX_IN_SUMMARY: usize = 32;
 
 /// A row for every host.
 pub fn table(analysis: &Analysis) -> Vec<Block> {
@@ -28,7 +28,7 @@ pub fn table(analysis: &Analysis) -> Vec<Block> {
 }
 
 pub fn heading(analysis: &Analysis) -> String {
-    format!("Hosts: {}", analysis.tally())
+    format!("Hosts: {}", analysis.host_counts())
 }
 
 /// Hosts with the same verdict for the same reasons share a line.
@@ -39,9 +39,9 @@ pub fn summary(analysis: &Analysis) -> Vec<Block> {
         let names: Vec<&str> = hosts.iter().map(|host| host.name.as_str()).collect();
         format!("{} {}: {}", hosts[0].verdict, abridged(&names), joined(&hosts[0].reasons, " "))
     };
-    let rest: usize = groups.iter().skip(MOST_IN_SUMMARY).map(|hosts| hosts.len()).sum();
+    let rest: usize = groups.iter().skip(MAX_IN_SUMMARY).map(|hosts| hosts.len()).sum();
     let more = (rest > 0).then(|| format!("and {}: see report --format hosts", counted(rest, "more host")));
-    section(&heading(analysis), [Block::List(groups.iter().take(MOST_IN_SUMMARY).map(line).chain(more).collect())])
+    section(&heading(analysis), [Block::List(groups.iter().take(MAX_IN_SUMMARY).map(line).chain(more).collect())])
 }
 
 /// Why the drain list leaves out hosts that fail.
@@ -60,7 +60,7 @@ pub fn spared_hosts(analysis: &Analysis) -> Vec<String> {
 
 /// The failing hosts on one line, for `scontrol` and `--exclude`.
 pub fn write_drain_list(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
-    let failing = analysis.verdicts.iter().filter(|host| host.verdict == Fitness::Fail && host.spared.is_none());
+    let failing = analysis.verdicts.iter().filter(|host| host.verdict == HostStatus::Fail && host.spared.is_none());
     let names: Vec<&str> = failing.map(|host| host.node_name.as_deref().unwrap_or(&host.name)).collect();
     // A shell or Slurm would read anything else as more than one name. To scontrol, ALL is every node.
     let is_plain = |name: &&str| {

@@ -10,7 +10,7 @@ use crate::text::{abridged, joined};
 
 const STYLE: &str = include_str!("page.css");
 /// Beyond this many workloads, the rest have only their tables.
-const MOST_PICTURED: usize = 40;
+const MAX_PICTURED: usize = 40;
 
 fn table(table: &Table) -> String {
     let row = |tag: &str, cells: &mut dyn Iterator<Item = &str>| {
@@ -68,7 +68,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             curves.iter().map(|curve| Block::Paragraph(format!("{}.", curve.sentence()))),
         );
         let pictures =
-            curves.iter().take(MOST_PICTURED).map(over_time::scaling_picture).collect::<io::Result<String>>()?;
+            curves.iter().take(MAX_PICTURED).map(over_time::scaling_picture).collect::<io::Result<String>>()?;
         writeln!(out, r#"{}<div class="tiles">{pictures}</div>"#, render(&sentences))?;
     }
     writeln!(out, "{}", render(&profile::findings(analysis)))?;
@@ -82,7 +82,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     let (trends, timeline) = (trends(analysis), over_time::timeline_pictures(analysis)?);
     if !trends.is_empty() {
         let pictures =
-            trends.iter().take(MOST_PICTURED).map(over_time::trend_picture).collect::<io::Result<String>>()?;
+            trends.iter().take(MAX_PICTURED).map(over_time::trend_picture).collect::<io::Result<String>>()?;
         writeln!(out, r#"{}<div class="tiles">{pictures}</div>"#, render(&over_time::trend_blocks(&trends)))?;
     }
     if !timeline.is_empty() {
@@ -103,7 +103,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     }
     for (index, panel) in analysis.panels.iter().enumerate().filter(|(_, panel)| svg::is_drawable(panel)) {
         writeln!(out, "<h2>{}</h2>", escaped(&panel.name))?;
-        if index < MOST_PICTURED {
+        if index < MAX_PICTURED {
             let map = |series: &crate::analysis::Series| {
                 pictures::ranks(&analysis.sources[series.source], &panel.name, series)
             };

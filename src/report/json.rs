@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::row::rows;
 use crate::analysis::{
-    Analysis, Change, Comparison, ComparisonSet, EndChange, Exit, GpuUse, HostVerdict, JobComparison, Ranking, Scale,
+    Analysis, Change, Comparison, ComparisonSet, Exit, GpuUse, HostVerdict, JobComparison, PortChange, Ranking, Scale,
     SizeResult, Slowdown, SlowdownGate, Sweep, Trend, rankings, scaling, trends,
 };
 use crate::model::{Dimension, Finding, Role, Skipped, Watched};
@@ -62,7 +62,7 @@ struct Compared<'a> {
     job: Option<&'a JobComparison>,
     cases: Vec<Value>,
     workloads: Vec<Value>,
-    links: &'a [EndChange],
+    links: &'a [PortChange],
     cautions: &'a [String],
     differences: &'a [Change],
     scaling: &'a [Scale],

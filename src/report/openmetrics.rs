@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use strum::VariantArray;
 
-use crate::analysis::{Analysis, Fitness, JobTime, Series};
+use crate::analysis::{Analysis, HostStatus, JobTime, Series};
 use crate::model::{CaseKey, Dimension, Ending, Severity};
 use crate::text::{joined, printable};
 
@@ -17,7 +17,7 @@ type Family = (&'static str, &'static str);
 const RUN: Family = ("run_completed", "1 if the run measured all that it was asked to.");
 const STARTED: Family = ("run_start_time_seconds", "When the run began, in Unix time.");
 const VERDICT: Family = ("host_verdict", "1 for the verdict that the host got, and 0 for the others.");
-const LINK: Family = ("host_link_bytes_per_second", "The quickest link of the host's slowest rail.");
+const LINK: Family = ("host_link_bytes_per_second", "The fastest link of the host's slowest rail.");
 const EXPECTATION: Family = ("expectation_met", "1 if the rule of --expect was met.");
 const FINDINGS: Family = ("findings", "The number of findings of each severity.");
 const TIME: Family = ("case_duration_seconds", "The time of one call.");
@@ -67,7 +67,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             for (part, share) in [
                 ("collectives", time.collectives),
                 ("point-to-point", time.point_to_point),
-                ("elsewhere", time.elsewhere()),
+                ("elsewhere", time.outside_calls()),
             ] {
                 metrics.set(SHARE, &[&run, &vec![("in", part.into())]], share);
             }
@@ -80,14 +80,18 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             .flat_map(Series::measured)
         {
             let key = dimensions(&case.key);
-            case.time_ns.into_iter().for_each(|time| metrics.set(TIME, &[&run, &key], time.0 as f64 / 1e9));
-            case.busbw().into_iter().for_each(|rate| metrics.set(BUSBW, &[&run, &key], (rate.0 * 1e9).round()));
+            if let Some(time) = case.time_ns {
+                metrics.set(TIME, &[&run, &key], time.0 as f64 / 1e9);
+            }
+            if let Some(rate) = case.busbw() {
+                metrics.set(BUSBW, &[&run, &key], (rate.0 * 1e9).round());
+            }
         }
     }
     let run = if analysis.sources.len() == 1 { of_source(0) } else { Labels::new() };
     for host in &analysis.verdicts {
         let name = vec![("host", host.name.clone())];
-        for verdict in [Fitness::Pass, Fitness::Fail, Fitness::Untested] {
+        for verdict in [HostStatus::Pass, HostStatus::Fail, HostStatus::Untested] {
             metrics.set(
                 VERDICT,
                 &[&run, &name, &vec![("verdict", verdict.to_string())]],
@@ -95,9 +99,9 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             );
         }
         for (direction, rate) in [("sends", host.sends_gb_s), ("receives", host.receives_gb_s)] {
-            rate.into_iter().for_each(|rate| {
-                metrics.set(LINK, &[&run, &name, &vec![("direction", direction.into())]], (rate.0 * 1e9).round())
-            });
+            if let Some(rate) = rate {
+                metrics.set(LINK, &[&run, &name, &vec![("direction", direction.into())]], (rate.0 * 1e9).round());
+            }
         }
     }
     for outcome in &analysis.expectations {

@@ -11,7 +11,7 @@ use crate::text::{counted, printable};
 
 const CHART: (u32, u32) = (540, 240);
 /// Of hosts on a timeline: the slowest few.
-const MOST_LINES: usize = 6;
+const MAX_LINES: usize = 6;
 
 pub fn trend_blocks(trends: &[Trend]) -> Vec<Block> {
     let changes = trends.iter().flat_map(|trend| {
@@ -69,7 +69,7 @@ pub fn timeline_pictures(analysis: &Analysis) -> io::Result<Vec<String>> {
     let x_label = &|seconds: f64| format!("{seconds} s");
     let times = timeline.case.map(|case| (case.key.label(), Unit::Time, vec![(None, timeline.times())]));
     let host = |(host, points): (usize, _)| (Some(printable(&analysis.launch().job.hosts[host].name)), points);
-    let hosts: Vec<_> = timeline.slowest_hosts(MOST_LINES).into_iter().map(host).collect();
+    let hosts: Vec<_> = timeline.slowest_hosts(MAX_LINES).into_iter().map(host).collect();
     let links = (!hosts.is_empty()).then(|| ("links of the slowest hosts".into(), Unit::Rate, hosts));
     times
         .into_iter()

@@ -11,8 +11,8 @@ use crate::text::{abridged, counted, joined, numbered, printable};
 use crate::units::three_digits;
 
 /// A larger map is binned to this many cells a side, each showing its worst.
-const MOST_CELLS: usize = 64;
-const MOST_WITH_VALUES: usize = 32;
+const MAX_CELLS: usize = 64;
+const MAX_WITH_VALUES: usize = 32;
 /// Of the maps' labels, in pixels and letters.
 const LETTER_WIDTH: usize = 7;
 const LINE_HEIGHT: usize = 13;
@@ -44,7 +44,7 @@ fn heat_map(
     cells: impl Iterator<Item = Tile>,
 ) -> String {
     let (count, cells) = (columns.len().max(rows.len()).max(1), cells.collect::<Vec<_>>());
-    let has_values = count <= MOST_WITH_VALUES && cells.iter().any(|tile| !tile.value.is_empty());
+    let has_values = count <= MAX_WITH_VALUES && cells.iter().any(|tile| !tile.value.is_empty());
     let side = (440 / count).clamp(if has_values { 32 } else { 6 }, 40);
     let margin = |names: &[String]| {
         8 + LETTER_WIDTH * names.iter().map(|name| name.width()).max().unwrap_or(0).min(LONGEST_NAME)
@@ -86,7 +86,7 @@ fn heat_map(
 
 pub fn links(job: &Job, map: &LinkMap) -> String {
     let (count, mut seen) = (map.matrix.endpoints.len().max(1), std::collections::HashSet::new());
-    let side = count.min(MOST_CELLS);
+    let side = count.min(MAX_CELLS);
     let (unit, worth) =
         if map.cells.iter().any(|cell| cell.speed.rate.0 >= 10.0) { ("GB/s", 1.0) } else { ("MB/s", 1e-3) };
     // The slowest pairs come first, so each bin keeps its worst.
@@ -121,10 +121,10 @@ pub fn ranks(source: &Source, name: &str, series: &Series) -> Option<String> {
         let found = source.per_rank(case)?;
         Some((found, RankRanking::of(found, RankMetric::for_case(found.times, 0))?))
     };
-    let cases: Vec<_> = series.measured().take(MOST_CELLS).filter_map(ranked).collect();
+    let cases: Vec<_> = series.measured().take(MAX_CELLS).filter_map(ranked).collect();
     let (first, RankRanking { metric, .. }) = cases.first().filter(|(first, _)| first.members.len() > 1)?;
     let (job, order) = (&first.launch.job, first.in_host_order());
-    let bins = order.chunks(order.len().div_ceil(MOST_CELLS / 2));
+    let bins = order.chunks(order.len().div_ceil(MAX_CELLS / 2));
     let cells = cases.iter().enumerate().flat_map(|(column, (found, ranking))| {
         bins.clone().enumerate().filter_map(move |(row, bin)| {
             let worst = bin.iter().copied().max_by_key(|&index| ranking.values[index])?;
@@ -182,5 +182,5 @@ pub fn hosts(analysis: &Analysis) -> String {
             joined(lines.iter().map(|line| escaped(line)), "<br>")
         )
     };
-    format!(r#"<div class="tiles">{}</div>"#, joined(analysis.host_groups.iter().take(MOST_CELLS).map(card), ""))
+    format!(r#"<div class="tiles">{}</div>"#, joined(analysis.host_groups.iter().take(MAX_CELLS).map(card), ""))
 }

@@ -13,7 +13,7 @@ use crate::text::{abridged, joined, ranges};
 use crate::units::Bandwidth;
 
 const WORST_PAIRS: usize = 10;
-const MOST_FILES_DESCRIBED: usize = 8;
+const MAX_FILES_DESCRIBED: usize = 8;
 
 /// For a terminal, where the end is what stays in view.
 pub fn summary_last(analysis: &Analysis) -> Vec<Block> {
@@ -98,7 +98,7 @@ pub fn opening(analysis: &Analysis) -> Vec<Block> {
     let is_wrong = analysis.findings.iter().any(|finding| finding.kind == Kind::WrongResults);
     let warning =
         is_wrong.then(|| Block::Paragraph("WRONG RESULTS: read the findings before trusting any time.".into()));
-    if analysis.sources.len() > MOST_FILES_DESCRIBED {
+    if analysis.sources.len() > MAX_FILES_DESCRIBED {
         return std::iter::once(facts_of_many(analysis)).chain(warning).collect();
     }
     analysis.sources.iter().map(facts).chain(warning).collect()
@@ -228,7 +228,7 @@ pub fn figures(analysis: &Analysis) -> Vec<Block> {
     };
     let header = ["workload", "backend", "peak", "at size", "ceiling", "half peak", "latency", "of size", "burst"];
     let headlines = Table::block(&header, 2, all().filter(|(_, series)| series.latency().is_some()).map(row));
-    // Each ceiling once, with the highest peak that is held against it.
+    // Each ceiling once, with the highest peak that is compared with it.
     let mut ceilings: BTreeMap<String, (Ceiling, f64)> = BTreeMap::new();
     for (ceiling, series) in all().filter_map(|(_, series)| Some((analysis.ceiling(series)?, series))) {
         let (_, peak) =

@@ -14,16 +14,16 @@ use crate::units::Bytes;
 
 const CHART: (u32, u32) = (560, 360);
 /// More than this many workloads make a picture that nothing opens.
-const MOST_PANELS: usize = 60;
+const MAX_PANELS: usize = 60;
 
 pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     let panels: Vec<&Panel> = analysis.panels.iter().filter(|panel| is_drawable(panel)).collect();
     if panels.is_empty() && !analysis.findings.is_empty() && analysis.link_maps.is_empty() {
         return out.write_all(findings_picture(analysis).as_bytes());
     }
-    if panels.is_empty() || panels.len() > MOST_PANELS {
+    if panels.is_empty() || panels.len() > MAX_PANELS {
         return Err(io::Error::other(format!(
-            "an SVG takes 1 to {MOST_PANELS} charts, and this has {}: use --format html",
+            "an SVG takes 1 to {MAX_PANELS} charts, and this has {}: use --format html",
             panels.len()
         )));
     }

@@ -5,7 +5,7 @@ use crate::analysis::{Analysis, Panel, Series};
 use crate::model::{Case, Phase};
 use crate::text::counted;
 
-const MOST_GROUPS_LISTED: usize = 16;
+const MAX_GROUPS_LISTED: usize = 16;
 
 /// At the largest size of each curve that has several groups.
 pub fn groups(analysis: &Analysis, panel: &Panel) -> Vec<Block> {
@@ -13,17 +13,17 @@ pub fn groups(analysis: &Analysis, panel: &Panel) -> Vec<Block> {
         let case = series.measured().next_back()?;
         let found = analysis.sources[series.source].per_rank(case)?;
         let groups = found.group_times();
-        let quickest = groups.last()?.1;
-        let rows = groups.iter().take(MOST_GROUPS_LISTED).map(|&(members, time)| {
+        let fastest = groups.last()?.1;
+        let rows = groups.iter().take(MAX_GROUPS_LISTED).map(|&(members, time)| {
             vec![
                 found.launch.job.locate(members),
                 time.to_string(),
                 cell(case.busbw_at(time)),
-                format!("{:.2}x", time.ratio_to(quickest)),
+                format!("{:.2}x", time.ratio_to(fastest)),
             ]
         });
-        let some = if groups.len() > MOST_GROUPS_LISTED {
-            format!("slowest {MOST_GROUPS_LISTED} of the ")
+        let some = if groups.len() > MAX_GROUPS_LISTED {
+            format!("slowest {MAX_GROUPS_LISTED} of the ")
         } else {
             String::new()
         };

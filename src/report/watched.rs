@@ -83,7 +83,7 @@ fn ranks(source: &Source, watched: &Watched, most: usize) -> impl Iterator<Item 
             job.locate(&[number]),
             collectives,
             point_to_point,
-            percent(rank.elsewhere()),
+            percent(rank.outside_calls()),
             cell(rank.last_share().map(percent)),
             rank.calls.to_string(),
         ];

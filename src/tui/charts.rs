@@ -160,7 +160,7 @@ pub fn held(dashboard: &Dashboard, analysis: &Analysis, area: Rect, buffer: &mut
     rest
 }
 
-/// Samples from the quickest to p99; the last column also takes everything slower.
+/// Samples from the fastest to p99; the last column also takes everything slower.
 pub fn histogram(case: &Case, color: Color, area: Rect, buffer: &mut Buffer) {
     let (Some((low, _)), Some(high), true) =
         (case.histogram.bins().next(), case.p99_ns, area.height > 1 && area.width > 0)

@@ -11,7 +11,7 @@ use super::state::{Control, Dashboard, Overlay, Tab};
 use super::theme::{self, ACCENT, FRAME, GOOD, MUTED, PLAIN, SELECTED, STRONG};
 use super::widgets::{bar, clipped, line_editor, lines, popup};
 use super::{help, tabs};
-use crate::analysis::{Analysis, Fitness};
+use crate::analysis::{Analysis, HostStatus};
 use crate::model::{Activity, Severity};
 use crate::text::printable;
 
@@ -119,7 +119,7 @@ impl Dashboard {
 
     fn tab_bar(&self, analysis: &Analysis, width: u16) -> Line<'static> {
         let troubles = analysis.findings.iter().filter(|finding| finding.severity > Severity::Info).count();
-        let failing = analysis.verdicts.iter().filter(|host| host.verdict == Fitness::Fail).count();
+        let failing = analysis.verdicts.iter().filter(|host| host.verdict == HostStatus::Fail).count();
         let bar = |padding: &str, letters: usize| {
             let mut spans = vec![Span::raw(if padding.is_empty() { " " } else { "" })];
             for &tab in Tab::VARIANTS.iter().filter(|&&tab| tab == self.tab || tab.has_content(analysis)) {
@@ -209,8 +209,8 @@ fn top_finding(analysis: &Analysis, width: u16) -> Line<'static> {
             _ if !has_results => Line::default(),
             Some(pending) => Line::styled(format!(" Nothing wrong so far: {pending}"), MUTED),
             None if analysis.verdicts.len() > 1 => {
-                let (tally, worst) = (analysis.tally(), &analysis.verdicts[0]);
-                let style = if worst.verdict == Fitness::Pass { GOOD } else { MUTED };
+                let (tally, worst) = (analysis.host_counts(), &analysis.verdicts[0]);
+                let style = if worst.verdict == HostStatus::Pass { GOOD } else { MUTED };
                 clipped(
                     Line::styled(format!(" Nothing wrong found. Hosts: {tally}. {}", worst.reasons.join(" ")), style),
                     width,

@@ -1,4 +1,4 @@
-//! From the race's times to few rules.
+//! From the search's times to few rules.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ pub const WORTHWHILE: f64 = 1.1;
 
 /// `None` is the library's default.
 pub type Way = Option<Choice>;
-/// Those that were raced at each size.
+/// Those that were measured at each size.
 pub type Times = BTreeMap<Bytes, BTreeMap<Way, Nanos>>;
 
 /// The way for each size that makes the product of the times, and of the penalties above, the least.

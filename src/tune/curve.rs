@@ -9,7 +9,7 @@ use crate::text::counted;
 use crate::units::{Bytes, GIB, MIB, Rank};
 
 /// Of a job's or a list's sizes. Any others are only proved.
-const MOST_SEARCHED: usize = 16;
+const MAX_SEARCHED: usize = 16;
 
 /// A rule cannot tell types, reductions or two groupings of one size apart, so they are one curve.
 pub struct Curve {
@@ -125,7 +125,7 @@ impl Curve {
         let mut curve = Self { collective, backend, ranks, hosts, kinds, sizes: Vec::new(), searched: Vec::new() };
         curve.sizes = Vec::from_iter(calls.iter().filter_map(|call| curve.fit(call.bytes)).collect::<BTreeSet<_>>());
         let is_sweep = plan.sizes.list_bytes.is_empty() && plan.sizes.factor == 2 && curve.sizes.len() > 3;
-        let step = curve.sizes.len().div_ceil(MOST_SEARCHED).max(if is_sweep { 2 } else { 1 });
+        let step = curve.sizes.len().div_ceil(MAX_SEARCHED).max(if is_sweep { 2 } else { 1 });
         let searched: BTreeSet<Bytes> =
             curve.sizes.iter().rev().step_by(step).chain(curve.sizes.first()).copied().collect();
         Self { searched: Vec::from_iter(searched), ..curve }

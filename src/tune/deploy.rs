@@ -3,7 +3,7 @@
 use super::folder::{self, PROOF, SCRIPT, SUMMARY};
 use super::prove::{self, Tuned};
 use super::summary;
-use super::track::Request;
+use super::trials::Request;
 use crate::model::{Profile, Skipped};
 use crate::report::{self, Block, section};
 use crate::text::{abridged, counted, joined, printable};

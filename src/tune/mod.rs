@@ -7,22 +7,22 @@ mod effect;
 mod folder;
 mod libraries;
 mod prove;
-mod referee;
+mod pruner;
 mod rule;
 mod safety;
 mod search;
 mod summary;
-mod track;
+mod trials;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 
 pub use folder::Folder;
-pub use track::{DefaultFails, Request, Stopped};
+pub use trials::{DefaultFails, Request, Stopped};
 
 use crate::collective::{Collective, DataType, Op};
-use crate::launch::Arena;
+use crate::launch::VariantRunner;
 use crate::model::{Plan, Profile, Sizes, Skipped, Workload};
 use crate::text::joined;
 use crate::units::Bytes;
@@ -32,12 +32,12 @@ use libraries::Tunable;
 use prove::Tuned;
 use safety::Safety;
 use search::{Found, Search};
-use track::{DEFAULT, Entrant, Track};
+use trials::{Candidate, DEFAULT, Trials};
 
 /// Returns the summary, which is also in the folder.
-pub fn tune(arena: &Arena, request: &Request) -> Result<Vec<u8>> {
-    let (track, mut notes) = (Track { arena, request }, Notes::default());
-    let (survey, safety) = (survey(&track)?, Safety::new(&track));
+pub fn tune(runner: &VariantRunner, request: &Request) -> Result<Vec<u8>> {
+    let (trials, mut notes) = (Trials { runner, request }, Notes::default());
+    let (survey, safety) = (survey(&trials)?, Safety::new(&trials));
     let mut by_library: BTreeMap<bool, Vec<Curve>> = BTreeMap::new();
     for curve in Curve::all_of(&request.plan, &survey, &mut notes.untuned) {
         by_library.entry(curve.backend.is_nccl()).or_default().push(curve);
@@ -53,7 +53,7 @@ pub fn tune(arena: &Arena, request: &Request) -> Result<Vec<u8>> {
     }
     let (mut all, (libraries, curves)): (Vec<Tuned>, (Vec<_>, Vec<_>)) = (Vec::new(), libraries.into_iter().unzip());
     for (library, curves) in libraries.iter().zip(curves) {
-        all.extend(search(&track, &safety, library.as_ref(), curves, &mut notes)?);
+        all.extend(search(&trials, &safety, library.as_ref(), curves, &mut notes)?);
     }
     if all.is_empty() {
         bail!(
@@ -61,13 +61,13 @@ pub fn tune(arena: &Arena, request: &Request) -> Result<Vec<u8>> {
             joined(notes.untuned.iter().map(|note| format!("\n  {}: {}", note.what, note.reason)), "")
         );
     }
-    let proof = prove::prove(&track, &safety, &survey.latest().job, &mut all, &mut notes.removed)?;
+    let proof = prove::prove(&trials, &safety, &survey.latest().job, &mut all, &mut notes.removed)?;
     deploy(request, &survey, proof.as_ref(), &all, &notes)
         .with_context(|| format!("cannot write to {}", request.folder.path.display()))
 }
 
 /// One small call on every backend and group. It shows the ranks' libraries, and that the job runs at all.
-fn survey(track: &Track) -> Result<Profile> {
+fn survey(trials: &Trials) -> Result<Profile> {
     let plan = Plan {
         workloads: vec![Workload::Collective(Collective::AllReduce)],
         sizes: Sizes::doubling(Bytes(64), Some(Bytes(64))),
@@ -75,10 +75,10 @@ fn survey(track: &Track) -> Result<Profile> {
         ops: vec![Op::Sum],
         like: Vec::new(),
         calls: Some(1),
-        ..track.request.plan.clone()
+        ..trials.request.plan.clone()
     };
-    let finish = track
-        .heat("starting the job", vec![Entrant { name: DEFAULT.into(), variables: Vec::new(), plan }], None)?
+    let finish = trials
+        .trial("starting the job", vec![Candidate { name: DEFAULT.into(), variables: Vec::new(), plan }], None)?
         .remove(0);
     match finish.failure {
         Some(reason) => bail!(DefaultFails(finish.profile.ending, reason)),
@@ -87,7 +87,7 @@ fn survey(track: &Track) -> Result<Profile> {
 }
 
 fn search<'a>(
-    track: &Track,
+    trials: &Trials,
     safety: &Safety,
     library: &'a dyn Tunable,
     curves: Vec<Curve>,
@@ -96,9 +96,9 @@ fn search<'a>(
     let mut all: Vec<Tuned> = Vec::new();
     let has_twin = |curve: &Curve| curves.iter().filter(|other| other.collective == curve.collective).count() > 1;
     let facts: Vec<(bool, bool)> =
-        effect::are_pre_empted(track, library, &curves)?.into_iter().zip(curves.iter().map(has_twin)).collect();
+        effect::are_pre_empted(trials, library, &curves)?.into_iter().zip(curves.iter().map(has_twin)).collect();
     for (curve, (is_pre_empted, has_twin)) in curves.into_iter().zip(facts) {
-        let mut search = Search { track, library, curve: &curve, excluded: Vec::new(), safety };
+        let mut search = Search { trials, library, curve: &curve, excluded: Vec::new(), safety };
         let choices = if has_twin && !library.has_rules_by_ranks() {
             Err("the library cannot tell communicators of different sizes apart: tune for one size".into())
         } else if is_pre_empted {

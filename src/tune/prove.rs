@@ -10,7 +10,7 @@ use super::libraries::{Settings, Tunable};
 use super::rule::Rule;
 use super::safety::Safety;
 use super::search::Forgone;
-use super::track::{DEFAULT, DefaultFails, Entrant, Track};
+use super::trials::{Candidate, DEFAULT, DefaultFails, Trials};
 use crate::analysis::{Analysis, ComparisonSet, Sides, SizeResult, Source, Verdict};
 use crate::model::{CaseKey, Groups, Job, JobCall, Library, Profile, Skipped, Workload};
 use crate::units::Bytes;
@@ -153,7 +153,7 @@ fn remove_suspects(all: &mut [Tuned], is_suspect: impl Fn(&Tuned) -> bool, reaso
 
 /// Returns the proof's profile, unless there was nothing to prove.
 pub fn prove(
-    track: &Track,
+    trials: &Trials,
     safety: &Safety,
     job: &Job,
     all: &mut [Tuned],
@@ -162,12 +162,12 @@ pub fn prove(
     let job_ranks = job.ranks.len();
     let mut has_repeated = false;
     while all.iter().any(|tuned| !tuned.rules.is_empty()) {
-        let variables = track.request.folder.try_out(|folder| settings(all, folder, &|_| "To be proved.".into()))?;
+        let variables = trials.request.folder.try_out(|folder| settings(all, folder, &|_| "To be proved.".into()))?;
         let of_mpi = all.iter().filter(|tuned| tuned.curve.backend.library() == Library::Mpi);
         let rules: Vec<Rule> = of_mpi.flat_map(|tuned| tuned.rules.clone()).collect();
         let rank_counts: BTreeSet<usize> =
             rules.iter().flat_map(|rule| other_rank_counts(rule.ranks, job_ranks)).collect();
-        track.arena.notify("making unusual calls with the rules".into());
+        trials.runner.notify("making unusual calls with the rules".into());
         if let Some(breakage) = safety.of_rules(&rules, &Vec::from_iter(rank_counts), &variables)? {
             let is_suspect = |tuned: &Tuned| {
                 tuned.curve.backend.library() == Library::Mpi
@@ -183,11 +183,11 @@ pub fn prove(
             }
             calls.extend(tuned.calls_outside(job_ranks));
         }
-        let plan = track.plan_of(calls);
-        let entrant = |(name, variables): (&str, _)| Entrant { name: name.into(), variables, plan: plan.clone() };
-        let (profile, finishes) = track.match_of(
+        let plan = trials.plan_of(calls);
+        let candidate = |(name, variables): (&str, _)| Candidate { name: name.into(), variables, plan: plan.clone() };
+        let (profile, finishes) = trials.compare(
             "proving the rules in fresh launches",
-            [(DEFAULT, Vec::new()), ("tuned", variables)].map(entrant).into(),
+            [(DEFAULT, Vec::new()), ("tuned", variables)].map(candidate).into(),
         )?;
         if let Some(reason) = &finishes[0].failure {
             bail!(DefaultFails(finishes[0].profile.ending, reason.clone()));

@@ -60,10 +60,12 @@ impl Rule {
     }
 
     pub fn sizes_text(&self) -> String {
-        match () {
-            () if self.collective == Collective::Barrier => "all sizes".into(),
-            () if self.first == self.last => self.first.to_string(),
-            () => format!("{} to {}", self.first, self.last),
+        if self.collective == Collective::Barrier {
+            "all sizes".into()
+        } else if self.first == self.last {
+            self.first.to_string()
+        } else {
+            format!("{} to {}", self.first, self.last)
         }
     }
 }

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::curve::Curve;
 use super::libraries::Tunable;
 use super::rule::{Choice, Rule};
-use super::track::Track;
+use super::trials::Trials;
 use crate::collective::Collective::{self, AllGather, AllReduce, AllToAll, Broadcast, Reduce, ReduceScatter};
 use crate::model::Library;
 use crate::units::{Bytes, MIB};
@@ -33,7 +33,7 @@ pub struct Breakage {
 
 /// The checks of one tuning.
 pub struct Safety<'a> {
-    track: &'a Track<'a>,
+    trials: &'a Trials<'a>,
     /// Whether the library gets a call right without any rule. One that it does not is no rule's fault.
     by_default: RefCell<BTreeMap<(Collective, CallForm), bool>>,
 }
@@ -50,8 +50,8 @@ fn count_of(collective: Collective, ranks: usize, bytes: Bytes) -> usize {
 }
 
 impl<'a> Safety<'a> {
-    pub fn new(track: &'a Track<'a>) -> Self {
-        Self { track, by_default: RefCell::default() }
+    pub fn new(trials: &'a Trials<'a>) -> Self {
+        Self { trials, by_default: RefCell::default() }
     }
 
     /// Tries a choice as a rule for all sizes.
@@ -64,7 +64,7 @@ impl<'a> Safety<'a> {
         let counts = [large, USUAL_COUNT.max(3 * curve.ranks), 3, 1, 0];
         let rule = curve.rule(choice.clone(), Bytes(0), Rule::ENDLESS);
         let mut variables =
-            self.track.request.folder.try_out(|folder| library.settings(&[rule], folder, "A candidate."))?;
+            self.trials.request.folder.try_out(|folder| library.settings(&[rule], folder, "A candidate."))?;
         variables.extend(library.search_variables());
         self.check(&counts.map(|count| (curve.collective, curve.ranks, count)), &variables)
     }
@@ -104,15 +104,16 @@ impl<'a> Safety<'a> {
                 form,
             }));
         }
-        calls
-            .retain(|call| call.is_possible() && (call.form.is_predefined() || !self.track.request.assumes_predefined));
+        calls.retain(|call| {
+            call.is_possible() && (call.form.is_predefined() || !self.trials.request.assumes_predefined)
+        });
         calls.sort_by_key(|call| !call.form.is_predefined());
         loop {
             calls.retain(|call| self.by_default.borrow().get(&(call.collective, call.form)) != Some(&false));
             if calls.is_empty() {
                 return Ok(None);
             }
-            let Err(fault) = self.track.check(calls.clone(), variables.to_vec())? else { return Ok(None) };
+            let Err(fault) = self.trials.check(calls.clone(), variables.to_vec())? else { return Ok(None) };
             let Some(call) = fault.call.map(|index| calls[index]) else {
                 return Ok(Some(Breakage {
                     call: None,
@@ -130,7 +131,7 @@ impl<'a> Safety<'a> {
             return Ok(works);
         }
         // A job that did not start shows nothing, and must not excuse a rule.
-        let works = self.track.check(vec![call], Vec::new())?.map_or_else(|fault| fault.call.is_none(), |()| true);
+        let works = self.trials.check(vec![call], Vec::new())?.map_or_else(|fault| fault.call.is_none(), |()| true);
         self.by_default.borrow_mut().insert((call.collective, call.form), works);
         Ok(works)
     }

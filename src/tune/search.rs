@@ -1,5 +1,5 @@
-//! Races a curve's choices. Where each needs a job of its own they go a few at a time, and the best so far stay in each
-//! heat, so that rivals always take turns.
+//! Measures a curve's choices. Where each needs a job of its own they go a few at a time, and the best so far stay in each
+//! trial, so that rivals always take turns.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,15 +8,15 @@ use anyhow::{Result, bail};
 use super::choose::{Times, WORTHWHILE, Way, best_path, ranges};
 use super::curve::Curve;
 use super::libraries::Tunable;
-use super::referee;
+use super::pruner;
 use super::rule::{Choice, Rule};
 use super::safety::{Breakage, Safety};
-use super::track::{DEFAULT, DefaultFails, Entrant, Finish, Track};
+use super::trials::{Candidate, DEFAULT, DefaultFails, TrialResult, Trials};
 use crate::model::{Case, Check, Forced, JobCall, Plan, Profile, Skipped};
 use crate::units::Bytes;
 
 /// As many jobs as can be alive together.
-const HEAT_SIZE: usize = 8;
+const MAX_PER_TRIAL: usize = 8;
 /// The gap between two searched sizes with different winners is cut into this many parts.
 const PARTS: u32 = 4;
 
@@ -24,7 +24,7 @@ type Field = BTreeMap<Way, BTreeSet<Bytes>>;
 
 /// The search for one curve.
 pub struct Search<'a> {
-    pub track: &'a Track<'a>,
+    pub trials: &'a Trials<'a>,
     pub library: &'a dyn Tunable,
     pub curve: &'a Curve,
     /// The choices that failed, or were not obeyed.
@@ -39,7 +39,7 @@ pub struct Found {
     pub forgone: Option<Forgone>,
 }
 
-/// The largest further gain that `--assume-predefined` would bring, going by the race.
+/// The largest further gain that `--assume-predefined` would bring, going by the search.
 pub struct Forgone {
     pub choice: Choice,
     pub size: Bytes,
@@ -49,7 +49,7 @@ pub struct Forgone {
 impl Search<'_> {
     /// Checking takes a launch for each choice, so the losers are checked only if a winner proves unsafe.
     pub fn run(&mut self, mut choices: Vec<Choice>) -> Result<Found> {
-        let first_times = self.race_all(choices.clone())?;
+        let first_times = self.measure_all(choices.clone())?;
         let winners = ranges(&best_path(&first_times));
         let mut checked = BTreeMap::new();
         for (choice, ..) in &winners {
@@ -61,7 +61,7 @@ impl Search<'_> {
                 self.check(choice, &mut checked)?;
             }
             choices.retain(|choice| !self.is_excluded(choice));
-            times = self.race_all(choices)?;
+            times = self.measure_all(choices)?;
         }
         let path = best_path(&times);
         let safe_time = |size: &Bytes| {
@@ -86,7 +86,7 @@ impl Search<'_> {
         if checked.contains_key(choice) || self.is_excluded(choice) {
             return Ok(());
         }
-        self.track.arena.notify(format!("{}: making unusual calls", self.describe(choice)));
+        self.trials.runner.notify(format!("{}: making unusual calls", self.describe(choice)));
         let breakage = self.safety.of_choice(self.library, self.curve, choice)?;
         if let Some(found) = &breakage {
             self.excluded.push(Skipped { what: self.describe(choice), reason: found.reason.clone() });
@@ -99,19 +99,22 @@ impl Search<'_> {
         self.excluded.iter().any(|out| out.what == self.describe(choice))
     }
 
-    fn race_all(&mut self, mut waiting: Vec<Choice>) -> Result<Times> {
+    fn measure_all(&mut self, mut waiting: Vec<Choice>) -> Result<Times> {
         let (all_sizes, count): (BTreeSet<Bytes>, _) = (self.curve.searched.iter().copied().collect(), waiting.len());
         let (mut field, mut times) = (Field::from([(None, all_sizes.clone())]), Times::new());
         // Those in segments go first. They tend to win at large sizes, and the others then drop out early.
         waiting.sort_by_key(|choice| choice.segment.is_none());
         while !waiting.is_empty() {
             let is_one_job = self.library.parameters(self.curve, &waiting[0]).is_some();
-            let room =
-                if is_one_job { waiting.len() } else { HEAT_SIZE.saturating_sub(field.len()).clamp(1, waiting.len()) };
+            let room = if is_one_job {
+                waiting.len()
+            } else {
+                MAX_PER_TRIAL.saturating_sub(field.len()).clamp(1, waiting.len())
+            };
             field.extend(waiting.drain(..room).map(|choice| (Some(choice), all_sizes.clone())));
-            let title = format!("racing {} of {count} algorithms", count - waiting.len());
+            let title = format!("measuring {} of {count} algorithms", count - waiting.len());
             // A size that nobody has finished keeps the results that it had.
-            times.extend(self.race(&title, &field)?);
+            times.extend(self.measure(&title, &field)?);
             field = leaders(&best_path(&times));
         }
         let mut field = Field::new();
@@ -122,7 +125,7 @@ impl Search<'_> {
         }
         field.retain(|_, sizes| !sizes.is_empty());
         if !field.is_empty() {
-            times.extend(self.race("finding where to switch", &field)?);
+            times.extend(self.measure("finding where to switch", &field)?);
         }
         for field in times.values_mut() {
             field.retain(|way, _| way.as_ref().is_none_or(|choice| !self.is_excluded(choice)));
@@ -134,18 +137,18 @@ impl Search<'_> {
         format!("{}, {choice}", self.curve.name())
     }
 
-    fn entrant(&self, way: &Way, sizes: &BTreeSet<Bytes>) -> Result<Entrant> {
+    fn candidate(&self, way: &Way, sizes: &BTreeSet<Bytes>) -> Result<Candidate> {
         let plan =
-            self.track.plain_plan_of(sizes.iter().map(|&bytes| JobCall { bytes, ..self.curve.kinds[0] }).collect());
-        let Some(choice) = way else { return Ok(Entrant { name: DEFAULT.into(), variables: Vec::new(), plan }) };
+            self.trials.plain_plan_of(sizes.iter().map(|&bytes| JobCall { bytes, ..self.curve.kinds[0] }).collect());
+        let Some(choice) = way else { return Ok(Candidate { name: DEFAULT.into(), variables: Vec::new(), plan }) };
         let rule = self.curve.rule(choice.clone(), Bytes(0), Rule::ENDLESS);
         let variables =
-            self.track.request.folder.try_out(|folder| self.library.settings(&[rule], folder, "A candidate."))?;
-        Ok(Entrant { name: choice.to_string(), variables, plan })
+            self.trials.request.folder.try_out(|folder| self.library.settings(&[rule], folder, "A candidate."))?;
+        Ok(Candidate { name: choice.to_string(), variables, plan })
     }
 
     /// Each way has a communicator in one job. `None` where the library cannot do that.
-    fn one_job(&self, field: &Field) -> Option<Entrant> {
+    fn one_job(&self, field: &Field) -> Option<Candidate> {
         let force = |(way, sizes): (&Way, &BTreeSet<Bytes>)| {
             let parameters =
                 way.as_ref().map_or(Some(Vec::new()), |choice| self.library.parameters(self.curve, choice))?;
@@ -153,17 +156,21 @@ impl Search<'_> {
         };
         let mut forced: Vec<Forced> = field.iter().map(force).collect::<Option<_>>()?;
         forced.sort_by_key(|one| std::cmp::Reverse(one.parameters.len()));
-        let plain = self.entrant(&None, &field.values().flatten().copied().collect()).ok()?;
-        Some(Entrant { variables: self.library.search_variables(), plan: Plan { forced, ..plain.plan }, ..plain })
+        let plain = self.candidate(&None, &field.values().flatten().copied().collect()).ok()?;
+        Some(Candidate { variables: self.library.search_variables(), plan: Plan { forced, ..plain.plan }, ..plain })
     }
 
     /// A way that fails takes a shared job with it, and the others then start again.
-    fn finishes(&self, title: &str, field: &Field) -> Result<Vec<(Way, Finish)>> {
+    fn finishes(&self, title: &str, field: &Field) -> Result<Vec<(Way, TrialResult)>> {
         let Some(job) = self.one_job(field) else {
-            let entrants = field.iter().map(|(way, sizes)| self.entrant(way, sizes)).collect::<Result<_>>()?;
-            return Ok(field.keys().cloned().zip(self.track.heat(title, entrants, Some(referee::losers))?).collect());
+            let candidates = field.iter().map(|(way, sizes)| self.candidate(way, sizes)).collect::<Result<_>>()?;
+            return Ok(field
+                .keys()
+                .cloned()
+                .zip(self.trials.trial(title, candidates, Some(pruner::losers))?)
+                .collect());
         };
-        let finish = self.track.heat(title, vec![job], Some(referee::losers))?.remove(0);
+        let finish = self.trials.trial(title, vec![job], Some(pruner::losers))?.remove(0);
         let is_of = |way: &Way, case: &Case| case.key.variant == Some(name_of(way));
         if finish.failure.is_some() {
             let culprit =
@@ -179,10 +186,10 @@ impl Search<'_> {
             cases: finish.profile.cases.iter().filter(|case| is_of(way, case)).cloned().collect(),
             ..Profile::default()
         };
-        Ok(field.keys().map(|way| (way.clone(), Finish { profile: own(way), failure: None })).collect())
+        Ok(field.keys().map(|way| (way.clone(), TrialResult { profile: own(way), failure: None })).collect())
     }
 
-    fn race(&mut self, title: &str, field: &Field) -> Result<Times> {
+    fn measure(&mut self, title: &str, field: &Field) -> Result<Times> {
         let mut times = Times::new();
         for (way, finish) in self.finishes(&format!("{}: {title}", self.curve.name()), field)? {
             let verified =
@@ -212,7 +219,7 @@ fn name_of(way: &Way) -> String {
     way.as_ref().map_or(DEFAULT.into(), Choice::to_string)
 }
 
-/// Each winner stays in the race at its own sizes, and at the next on either side.
+/// Each winner stays in the search at its own sizes, and at the next on either side.
 fn leaders(path: &[(Bytes, Way)]) -> Field {
     let mut field = Field::new();
     for (index, (_, way)) in path.iter().enumerate() {

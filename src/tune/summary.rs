@@ -43,7 +43,7 @@ pub fn forgone(all: &[Tuned]) -> Vec<Block> {
         Some(format!("{}: up to {gain:.1} times as fast again, at {size} with {choice}", tuned.curve.name()))
     };
     section(
-        "What --assume-predefined would gain, going by the race",
+        "What --assume-predefined would gain, going by the search",
         [Block::List(all.iter().filter_map(line).collect())],
     )
 }

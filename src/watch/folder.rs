@@ -104,7 +104,7 @@ pub fn lock(folder: &Path) -> Option<File> {
     (!matches!(file.try_lock(), Err(TryLockError::WouldBlock))).then_some(file)
 }
 
-/// Some file systems' locks hold only within a host, so the keeper also touches the file.
+/// Some file systems' locks hold only within a host, so the profile writer also touches the file.
 pub fn show_life(lock: &File) {
     let _ = lock.set_modified(SystemTime::now());
 }

@@ -4,10 +4,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::aggregator::{Aggregator, Exit};
 use super::binaries::Symbols;
 use super::folder::{self, HostFiles, JobFile};
 use super::state::{self, TIME_FOR_A_FILE, wall_clock};
-use super::tally::{Exit, Tally};
 use crate::model::Profile;
 use crate::store;
 use crate::units::Nanos;
@@ -18,7 +18,7 @@ const LEFT_OVER: Nanos = Nanos::from_millis(600_000);
 /// One reader of a job's folder.
 pub struct Picture {
     pub profile: Profile,
-    pub tally: Tally,
+    pub aggregator: Aggregator,
     job: JobFile,
     files: HostFiles,
     symbols: Symbols,
@@ -31,7 +31,7 @@ impl Picture {
     pub fn of(job: JobFile, folders: Vec<PathBuf>) -> io::Result<Self> {
         Ok(Self {
             profile: store::parse(&job.blank_profile).map_err(io::Error::other)?,
-            tally: Tally::default(),
+            aggregator: Aggregator::default(),
             files: HostFiles::of(folders)?,
             symbols: Symbols::default(),
             written: job.started,
@@ -71,23 +71,23 @@ impl Picture {
             if state.written + LEFT_OVER >= self.job.started {
                 self.written = self.written.max(state.written);
                 self.longest_period = self.longest_period.max(Duration::from_nanos(state.period.0));
-                self.tally.hear(file, time(state.written), state);
+                self.aggregator.hear(file, time(state.written), state);
             }
         });
     }
 
     /// Brings the profile up to this time of the wall clock. `exit` is given once the job has ended.
     pub fn update(&mut self, time: Nanos, exit: Option<Exit>) {
-        let sites = self.tally.unnamed_sites();
-        self.tally.name_sites(sites.iter().map(|(module, address)| self.symbols.name(module, *address)).collect());
+        let sites = self.aggregator.unnamed_sites();
+        self.aggregator.name_sites(sites.iter().map(|(module, address)| self.symbols.name(module, *address)).collect());
         let now = self.since_start(time);
-        self.tally.update(&mut self.profile, now, self.job.hang_timeout.into(), exit);
+        self.aggregator.update(&mut self.profile, now, self.job.hang_timeout.into(), exit);
     }
 
     /// Call this once the profile is saved. If hosts wrote elsewhere, the folder stays in plain sight, to be joined with theirs.
     pub fn put_away(self, folder: &Path, saved_at: &Path) -> Profile {
         drop(self.files);
-        if self.tally.lacks_hosts() && self.profile.has_results() {
+        if self.aggregator.lacks_hosts() && self.profile.has_results() {
             let name = |copy: u32| {
                 format!("{}.hosts{}", saved_at.display(), if copy > 1 { format!("-{copy}") } else { String::new() })
             };

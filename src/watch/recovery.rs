@@ -1,13 +1,13 @@
-//! Makes the profile of a job whose keeper has gone, and joins the folders of hosts that shared none.
+//! Makes the profile of a job whose profile writer has gone, and joins the folders of hosts that shared none.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::aggregator::Exit;
 use super::folder::{self, JobFile};
 use super::picture::Picture;
 use super::state::wall_clock;
-use super::tally::Exit;
 use crate::model::{Ending, Kind, Profile};
 use crate::output::{Output, Replaces};
 use crate::units::Nanos;
@@ -27,7 +27,7 @@ pub fn jobs_in(folder: &Path) -> Vec<(PathBuf, JobFile)> {
     jobs
 }
 
-/// Does what the job's keeper would have, unless that lives. A job that still runs gets one checkpoint.
+/// Does what the job's profile writer would have, unless that lives. A job that still runs gets one checkpoint.
 /// `saved` reads what is at the profile's path. Returns where the profile went, if that is elsewhere.
 pub fn recover(folder: &Path, job: JobFile, saved: impl FnOnce() -> Option<Profile>) -> io::Result<Option<PathBuf>> {
     let Some(lock) = folder::lock(folder) else { return Ok(None) };
@@ -37,7 +37,7 @@ pub fn recover(folder: &Path, job: JobFile, saved: impl FnOnce() -> Option<Profi
     let Some(is_running) = is_running(&mut picture, folder) else { return Ok(None) };
     picture.update(picture.written, None);
     if !is_running {
-        picture.update(picture.written, Some(Exit { status: picture.tally.status_of_ranks() }));
+        picture.update(picture.written, Some(Exit { status: picture.aggregator.status_of_ranks() }));
     }
     let saved = saved();
     let is_later = saved.as_ref().is_some_and(|saved| saved.started > picture.profile.started);
@@ -65,7 +65,7 @@ pub fn recover(folder: &Path, job: JobFile, saved: impl FnOnce() -> Option<Profi
     Ok(Some(output.path.clone()).filter(|saved_at| *saved_at != path))
 }
 
-/// Waits until a host writes again, or is overdue. `None` if the keeper turns out to be alive.
+/// Waits until a host writes again, or is overdue. `None` if the profile writer turns out to be alive.
 fn is_running(picture: &mut Picture, folder: &Path) -> Option<bool> {
     let (written, touched) = (picture.written, folder::last_sign_of_life(folder)?);
     let patience = 2 * picture.longest_period + SILENCE;
@@ -73,16 +73,16 @@ fn is_running(picture: &mut Picture, folder: &Path) -> Option<bool> {
     let is_old =
         wall_clock() > written + Nanos::from(30 * patience) && touched.elapsed().is_ok_and(|age| age > 30 * patience);
     let began = std::time::Instant::now();
-    // Two periods give a living keeper the time to show itself.
+    // Two periods give a living profile writer the time to show itself.
     while !is_old && began.elapsed() < if picture.written == written { patience } else { 2 * picture.period() } {
         std::thread::sleep(picture.period());
         picture.read_late();
         (folder::last_sign_of_life(folder)? == touched).then_some(())?;
     }
-    Some(picture.written != written && !picture.tally.is_complete())
+    Some(picture.written != written && !picture.aggregator.is_complete())
 }
 
-/// The files have exact totals, but only the keeper had seen the job's course.
+/// The files have exact totals, but only the profile writer had seen the job's course.
 fn carry_over(checkpoint: Profile, profile: &mut Profile) {
     let calls =
         |profile: &Profile| profile.watched.iter().flat_map(|watched| &watched.calls).map(|row| row.calls).sum::<u64>();
@@ -124,6 +124,6 @@ pub fn join(folders: Vec<PathBuf>) -> io::Result<Profile> {
     let mut picture = Picture::of(job, folders)?;
     picture.read_late();
     picture.update(picture.written, None);
-    picture.update(picture.written, Some(Exit { status: picture.tally.status_of_ranks() }));
+    picture.update(picture.written, Some(Exit { status: picture.aggregator.status_of_ranks() }));
     Ok(picture.profile)
 }

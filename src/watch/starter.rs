@@ -56,12 +56,13 @@ pub fn socket_name(folder: &Path) -> String {
     format!("collscope-{:x}", hash((folder, System::host_name(), namespace, hidden_gpus())))
 }
 
-pub fn become_program(config: &StarterConfig, has_keeper: bool) -> ! {
+pub fn become_program(config: &StarterConfig, has_profile_writer: bool) -> ! {
     let mut command = Command::new(&config.program[0]);
     let socket = socket_name(&config.writer.folder);
     let obstacle =
         preload(&mut command).unwrap_or_else(|error| Some(format!("The library could not be preloaded: {error}.")));
-    command.env(VARIABLE, format!("{socket}:{}{}", std::process::id(), if has_keeper { ":keeper" } else { "" }));
+    command
+        .env(VARIABLE, format!("{socket}:{}{}", std::process::id(), if has_profile_writer { ":profile" } else { "" }));
     if let Err(error) = join(&socket, &config.writer, &hello(config, obstacle)) {
         let _ = writeln!(io::stderr(), "collscope: a rank on {} runs unwatched: {error}", System::host_name());
     }

@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Gpu, GpuReading, Host, Software};
 use crate::units::{Nanos, Rank};
 
-/// The job's hosts together write once in this time, and the keeper reads as often: 286 operations a second in all.
+/// The job's hosts together write once in this time, and the profile writer reads as often: 286 operations a second in all.
 pub const TIME_FOR_A_FILE: Duration = Duration::from_millis(7);
 pub const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
 
 /// A job that outlives a signal by this long has handled it, and a death after that has another cause.
 pub const TIME_TO_OBEY: Nanos = Nanos::from_millis(120_000);
 
-/// The time between one host's writes, and between the keeper's readings of its file.
+/// The time between one host's writes, and between the profile writer's readings of its file.
 pub fn period(hosts: usize) -> Duration {
     SHORTEST_PERIOD.max(TIME_FOR_A_FILE * hosts as u32)
 }

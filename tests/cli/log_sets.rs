@@ -60,12 +60,14 @@ fn a_log_without_rows_shows_its_cause_and_fails_a_gate() {
 fn logs_of_host_pairs_give_each_host_a_verdict() {
     let (sandbox, has) = (Sandbox::new(), |hosts: &[String], name: &str| hosts.iter().any(|host| host == name));
     pairs(&sandbox, "good", |turn, hosts| log(hosts, Some(365.0 + turn as f64)));
-    pairs(&sandbox, "bad", |turn, hosts| match () {
-        () if has(hosts, "n5") && turn % 2 == 0 => String::new(),
-        () if has(hosts, "n5") => {
+    pairs(&sandbox, "bad", |turn, hosts| {
+        if !has(hosts, "n5") {
+            log(hosts, Some(if has(hosts, "n3") { 150.0 } else { 370.0 }))
+        } else if turn % 2 == 0 {
+            String::new()
+        } else {
             log(hosts, None) + &format!("{}: Test NCCL failure a.cu:1 'remote process exited'\n", hosts[0])
         }
-        () => log(hosts, Some(if has(hosts, "n3") { 150.0 } else { 370.0 })),
     });
     assert!(
         verdicts(&sandbox.run("collscope report good --format json").json()).iter().all(|host| host.ends_with("pass"))

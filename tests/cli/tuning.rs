@@ -46,7 +46,9 @@ fn each_mpi_loads_its_rules_and_uses_them_only_where_they_were_measured() {
             continue;
         }
         let mut sandbox = rigged(mpi, "default");
-        home.iter().for_each(|home| _ = sandbox.put_first_on_path(home).set("I_MPI_FABRICS", "shm"));
+        if let Some(home) = &home {
+            sandbox.put_first_on_path(home).set("I_MPI_FABRICS", "shm");
+        }
         let summary = sandbox.run(&format!("collscope tune {workloads} {QUICK}")).exits(0).stdout;
         assert!(summary.contains("To use the rules"), "{summary}");
         assert!(
@@ -194,7 +196,7 @@ fn what_would_spoil_a_tuning_is_refused_with_the_cause() {
 }
 
 #[test]
-fn the_race_is_on_the_dashboard_and_quitting_writes_nothing() {
+fn the_search_is_on_the_dashboard_and_quitting_writes_nothing() {
     let sandbox = Sandbox::new();
     let mut terminal = Terminal::start(&sandbox, "collscope tune --np 2 --output-dir out", 120, 32);
     terminal

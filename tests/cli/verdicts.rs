@@ -37,7 +37,7 @@ fn a_fault_that_all_share_shows_against_a_limit_a_baseline_or_the_rated_speed() 
     assert_eq!(drained(&sandbox, "slow.json", 0), "");
     assert_contains(
         &sandbox.run("collscope report slow.json").exits(0).stdout,
-        "a fault that all share would not show",
+        "Use --expect to catch a fault that they all share",
     );
     for (against, code) in [("--expect 'link.bandwidth>=120MB/s'", 1), ("--baseline good.json", 0)] {
         assert_eq!(drained(&sandbox, &format!("good.json {against}"), 0), "");

@@ -68,8 +68,8 @@ fn a_job_that_is_killed_with_all_of_collscope_still_gives_a_profile() {
 }
 
 #[test]
-fn the_job_outlives_its_keeper_and_its_hosts_writer() {
-    for (victim, is_whole) in [("watch-keeper", true), ("watch-witness", true), ("watch-writer", false)] {
+fn the_job_outlives_its_profile_writer_and_its_hosts_writer() {
+    for (victim, is_whole) in [("watch-profile", true), ("watch-witness", true), ("watch-writer", false)] {
         let (sandbox, job) = sleeping_job("collscope watch --np 2");
         signal(processes(&sandbox).iter().find(|(_, name)| name == victim).unwrap().0, "KILL");
         sandbox.write("go", "");

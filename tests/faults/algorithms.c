@@ -1,7 +1,7 @@
 // For LD_PRELOAD under `tune`: gives the search a sure answer. SLOW says which calls take a millisecond longer:
 //   default     those that no rule or forced algorithm governs
 //   forced      the others
-//   unforced    those of the default and of the written files, so that a gain in the race does not hold up
+//   unforced    those of the default and of the written files, so that a gain in the search does not hold up
 // ONCE=corrupt or ONCE=hang strikes the first forced all-reduce that any job in this folder makes on rank 0.
 // BREAKS=derived spoils each broadcast of a derived type that a rule governs, as a new release of a library might.
 #include <fcntl.h>

@@ -146,7 +146,7 @@ impl Operation {
 
 impl Size {
     /// A call site keeps this many sizes exact. Later ones are binned.
-    pub const MOST_EXACT: u64 = 32;
+    pub const MAX_EXACT: u64 = 32;
 
     pub fn bin_of(bytes: u64) -> Self {
         if bytes == 0 { Self::Exact(0) } else { Self::UpTo(bytes.checked_next_power_of_two().unwrap_or(u64::MAX)) }

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 
 /// Holds `SOCKET:STARTER`: the abstract socket of the host's writer, and the id of the process that started the rank.
-/// On a rank that keeps the job's profile, `:keeper` follows.
+/// On a rank that keeps the job's profile, `:profile` follows.
 pub const VARIABLE: &str = "COLLSCOPE_WATCH";
-/// Added to the socket's name, for the one that the keeper holds until it has saved the profile.
-pub const KEEPER_SUFFIX: &str = "-keeper";
+/// Added to the socket's name, for the one that the profile writer holds until it has saved the profile.
+pub const PROFILE_WRITER_SUFFIX: &str = "-profile";
 
 /// The first byte of what a process says on that socket.
 pub mod request {

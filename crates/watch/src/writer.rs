@@ -249,7 +249,7 @@ impl Writer {
         let detailed = || {
             let Size::Exact(bytes) = key.size else { return self.find_or_add(key, DETAILED_ROWS) };
             let counter = self.find_or_add(RowKey { size: Size::Counter, ..key }, DETAILED_ROWS)?;
-            let has_room = self.add(&self.segment.rows[usize::from(counter)].timed, 1) < Size::MOST_EXACT;
+            let has_room = self.add(&self.segment.rows[usize::from(counter)].timed, 1) < Size::MAX_EXACT;
             self.find_or_add(if has_room { key } else { RowKey { size: Size::bin_of(bytes), ..key } }, DETAILED_ROWS)
         };
         detailed().unwrap_or_else(|| {

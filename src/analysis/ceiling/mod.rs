@@ -87,7 +87,7 @@ impl Ceiling {
     }
 }
 
-/// Of several backends' links the quickest count, as they come closest to the hardware.
+/// Of several backends' links the fastest count, as they come closest to the hardware.
 fn measured(
     launch: &Launch,
     memory: Memory,

@@ -74,11 +74,14 @@ impl SizeResult {
 }
 
 pub(super) fn verdict(ratio: f64, (low, high): (f64, f64)) -> Verdict {
-    match () {
-        () if low > 1.0 && ratio > NEGLIGIBLE => Verdict::Slower,
-        () if high < 1.0 && ratio < 1.0 / NEGLIGIBLE => Verdict::Faster,
-        () if low >= 1.0 / NEGLIGIBLE && high <= NEGLIGIBLE => Verdict::Same,
-        () => Verdict::Inconclusive,
+    if low > 1.0 && ratio > NEGLIGIBLE {
+        Verdict::Slower
+    } else if high < 1.0 && ratio < 1.0 / NEGLIGIBLE {
+        Verdict::Faster
+    } else if low >= 1.0 / NEGLIGIBLE && high <= NEGLIGIBLE {
+        Verdict::Same
+    } else {
+        Verdict::Inconclusive
     }
 }
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use super::Sweep;
 use super::machine::{MachineChange, Sample, in_common_state};
 use crate::model::{Case, Origin, Round};
-use crate::stats::{Difference, FEWEST_FOR_INTERVAL, median_of};
+use crate::stats::{Difference, MIN_FOR_INTERVAL, median_of};
 use crate::units::{Bytes, Nanos};
 
 /// Of any false verdict, over all sizes compared.
@@ -91,7 +91,7 @@ fn paired_rounds(base: &Case, candidate: &Case) -> Vec<Vec<f64>> {
     };
     let [base, candidate] = [base, candidate].map(|case| case.rounds.kept().chunk_by(|a, b| a.launch == b.launch));
     let mut launches: Vec<Vec<f64>> = base.zip(candidate).map(ratios).filter(|ratios| !ratios.is_empty()).collect();
-    let usual = launches.first().map_or(0, Vec::len).min(FEWEST_FOR_INTERVAL);
+    let usual = launches.first().map_or(0, Vec::len).min(MIN_FOR_INTERVAL);
     launches.pop_if(|last| 2 * last.len() < usual);
     launches
 }
@@ -112,7 +112,7 @@ fn difference(
         [] => before.iter().zip(after).map(|(before, after)| after - before).collect(),
         [rounds] => {
             return Some((
-                Difference::of_trimmed_pairs(rounds).filter(|_| rounds.len() >= FEWEST_FOR_INTERVAL)?,
+                Difference::of_trimmed_pairs(rounds).filter(|_| rounds.len() >= MIN_FOR_INTERVAL)?,
                 Evidence::Rounds,
             ));
         }

@@ -22,7 +22,7 @@ pub use pairing::{Sides, Sweep};
 pub use ranking::{Ranking, rankings};
 pub use scaling::{Scale, ScalingCurve, scaling, scaling_curves};
 
-use super::{Analysis, EndChange, known_good};
+use super::{Analysis, PortChange, known_good};
 use crate::model::{Ending, Kind, Profile, Severity};
 use crate::text::{abridged, counted, printable};
 
@@ -32,7 +32,7 @@ pub struct ComparisonSet {
     pub job: Option<JobComparison>,
     pub comparisons: Vec<Comparison>,
     /// Each host's links, where two files both measured them.
-    pub links: Vec<EndChange>,
+    pub links: Vec<PortChange>,
     /// What differed between the two runs.
     pub differences: Vec<Change>,
     /// What makes the comparison unfair or uncertain.
@@ -85,7 +85,7 @@ impl ComparisonSet {
         if analysis.pairs.is_some() && analysis.sources.len() > 2 {
             cautions.push(format!(
                 "These are logs of host pairs ({}). report gives each host's verdict.",
-                analysis.tally()
+                analysis.host_counts()
             ));
         }
         let rankings = rankings(analysis);
@@ -98,7 +98,7 @@ impl ComparisonSet {
                 (true, true) => "nothing matches the curves of",
             };
             cautions.push(printable(&format!(
-                "The verdicts and the gate hold the first file against the last; {fate} {}.",
+                "The verdicts and the gate compare the last file with the first; {fate} {}.",
                 abridged(&between)
             )));
         }
@@ -234,7 +234,7 @@ fn only_in_base(analysis: &Analysis, comparisons: &[Comparison], backend: Option
     measured.filter(|label| !compared.contains(label)).collect()
 }
 
-/// A bad switch or a lossy link leaves each host some quick links, so the hosts' best rates would not show it.
+/// A bad switch or a lossy link leaves each host some fast links, so the hosts' best rates would not show it.
 fn new_fault(analysis: &Analysis) -> Option<&'static str> {
     let has_one = |source: &super::Source| {
         let alone = Analysis::of(vec![super::Source::saved(String::new(), source.profile.clone())]);

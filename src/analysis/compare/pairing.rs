@@ -177,9 +177,9 @@ fn of_backend<'a>(sweeps: &'a [Sweep], workload: Workload, backend: &str) -> Vec
     sweeps.iter().filter(|sweep| is_it(sweep.example())).collect()
 }
 
-/// Only the fairest pairs: in-place rows are not held against out-of-place ones while there are others.
+/// Only the fairest pairs: in-place rows are not compared with out-of-place ones while there are others.
 fn fairest<'a>(base: &[&'a Sweep], candidate: &[&'a Sweep]) -> Vec<(&'a Sweep, &'a Sweep)> {
-    // With `-r all` there is a sweep for each rank, too many to try every pair. One root is held against the same.
+    // With `-r all` there is a sweep for each rank, too many to try every pair. One root is compared with the same.
     let mut by_root: BTreeMap<_, Vec<&Sweep>> = BTreeMap::new();
     candidate.iter().for_each(|&sweep| by_root.entry(sweep.example().key.root).or_default().push(sweep));
     let has_common_root = base.iter().any(|sweep| by_root.contains_key(&sweep.example().key.root));

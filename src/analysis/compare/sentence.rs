@@ -8,7 +8,7 @@ use crate::units::Bytes;
 /// Leads within this factor of each other are told as their mean.
 const ONE_FIGURE: f64 = 1.25;
 
-const MOST_LISTED: usize = 4;
+const MAX_LISTED: usize = 4;
 
 /// Consecutive sizes with one winner. Undecided sizes between them do not break it.
 struct SizeRange {
@@ -66,7 +66,7 @@ impl Comparison {
         let is_end = |result: Option<&SizeResult>, size: Bytes| result.is_some_and(|result| result.bytes == size);
         match (is_end(self.results.first(), first), is_end(self.results.last(), last)) {
             _ if first == last => format!("at {first}"),
-            _ if range.sizes.len() < covered && range.sizes.len() <= MOST_LISTED => {
+            _ if range.sizes.len() < covered && range.sizes.len() <= MAX_LISTED => {
                 format!("at {} and {last}", joined(&range.sizes[..range.sizes.len() - 1], ", "))
             }
             _ if range.leads.len() < covered => {

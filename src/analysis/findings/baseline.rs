@@ -17,7 +17,7 @@ pub fn slower_than_known_good(launch: &Launch, known: &KnownGood, named: &BTreeS
     let mut named = named.clone();
     let slower =
         changes.iter().filter(|change| change.is_slower_by(SLOWER_PERCENT) && named.insert(change.host.clone()));
-    let describe = |change: &known_good::EndChange| {
+    let describe = |change: &known_good::PortChange| {
         let message = format!(
             "{} {} at {} at best ({}), against {} in {}.",
             change.host, change.direction, change.candidate_gb_s, change.backend, change.base_gb_s, known.name

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{first_few, links};
 use crate::analysis::timeline::{Shift, Timeline};
-use crate::model::{EndReadings, Ends, Finding, Job, Kind, LinkMatrix, Profile, Severity};
+use crate::model::{Finding, Job, Kind, LinkMatrix, PortReadings, Ports, Profile, Severity};
 use crate::stats::median;
 use crate::units::Nanos;
 
 /// Without a host to confirm it, a change must be this large.
 const LARGE: f64 = 1.5;
-const FEWEST_ROUNDS: usize = 8;
+const MIN_ROUNDS: usize = 8;
 
 pub fn changes(profile: &Profile, index: usize) -> Vec<Finding> {
     let (launch, Some(timeline)) = (profile.launch(index), Timeline::of(profile, index)) else { return Vec::new() };
@@ -101,15 +101,15 @@ fn in_links(job: &Job, checks: &[&LinkMatrix], timeline: &Timeline) -> Vec<Findi
 
 /// Every host turned slow, so that none stands out from its peers.
 fn all_links(job: &Job, checks: &[&LinkMatrix], timeline: &Timeline) -> Option<Finding> {
-    // The quickest end, and the typical one. Both are `None` where the ranks had to wait for cores.
+    // The fastest end, and the typical one. Both are `None` where the ranks had to wait for cores.
     let levels = |matrix: &LinkMatrix| {
-        let ends = Ends::of(job, matrix);
-        let times = ends.all.values().map(EndReadings::quickest);
-        times.clone().min().zip(median(times)).filter(|_| ends.all.values().all(EndReadings::has_clean_reading))
+        let ends = Ports::of(job, matrix);
+        let times = ends.all.values().map(PortReadings::fastest);
+        times.clone().min().zip(median(times)).filter(|_| ends.all.values().all(PortReadings::has_clean_reading))
     };
     let levels: Vec<Option<(Nanos, Nanos)>> = checks.iter().map(|matrix| levels(matrix)).collect();
     let (_, before) = levels.iter().copied().flatten().next()?;
-    let is_slow = |check: usize| levels[check].is_some_and(|(quickest, _)| quickest.ratio_to(before) > 2.0 * LARGE);
+    let is_slow = |check: usize| levels[check].is_some_and(|(fastest, _)| fastest.ratio_to(before) > 2.0 * LARGE);
     let first_slow =
         (1..checks.len()).find(|&check| is_slow(check) && (check + 1 == checks.len() || is_slow(check + 1)))?;
     let (matrix, (_, after)) = (checks[first_slow], levels[first_slow]?);
@@ -131,7 +131,7 @@ fn all_links(job: &Job, checks: &[&LinkMatrix], timeline: &Timeline) -> Option<F
 /// With no link to confirm it, this may be only the machine's own changes of speed.
 fn in_times(timeline: &Timeline) -> Option<Finding> {
     let is_large = |shift: &Shift| {
-        shift.is_sharp && shift.rounds >= FEWEST_ROUNDS && shift.after.ratio_to(shift.before).ln().abs() > LARGE.ln()
+        shift.is_sharp && shift.rounds >= MIN_ROUNDS && shift.after.ratio_to(shift.before).ln().abs() > LARGE.ln()
     };
     let (shift, case) = timeline.shift(Nanos(0)..Nanos(u64::MAX)).filter(is_large).zip(timeline.case)?;
     let message = format!(

@@ -14,7 +14,7 @@ const NOISY_SPREAD: f64 = 0.25;
 /// The gain from the next-to-last size to the last.
 const STILL_RISING: f64 = 1.15;
 
-/// Quickest and slowest plausible. A log has no interval; a case too short to have one proves nothing.
+/// Fastest and slowest plausible. A log has no interval; a case too short to have one proves nothing.
 fn bounds(case: &Case, origin: Origin) -> Option<(Nanos, Nanos)> {
     let logged = case.time_ns.filter(|_| origin == Origin::Import).map(|time| (time, time));
     case.interval_ns.or(logged).filter(|_| case.settled)

@@ -8,7 +8,7 @@ use crate::units::{Nanos, Rank};
 
 /// A healthy rank is this late now and then, when the kernel has other work.
 const OFTEN: f64 = 0.03;
-const FEWEST_LATE: u64 = 12;
+const MIN_LATE: u64 = 12;
 /// A straggler is late this many times as often as the typical host or rank.
 const STANDS_OUT: u64 = 8;
 
@@ -36,7 +36,7 @@ pub fn often_late(launch: &Launch) -> Vec<Finding> {
         let usual = Nanos(cost.0 / times.max(1));
         let is_real = usual.0 > launch.clock_error_ns.unwrap_or_default().0.saturating_mul(2) && 2 * count >= times;
         if !is_real
-            || count < FEWEST_LATE.max(typical.saturating_mul(STANDS_OUT))
+            || count < MIN_LATE.max(typical.saturating_mul(STANDS_OUT))
             || (count as f64) < OFTEN * samples as f64
         {
             return None;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::{merged, slow_hosts};
 use crate::analysis::{HostPairs, Series, Source, Status};
 use crate::model::{
-    Backend, Case, CaseKey, End, Ends, Expectation, Figure, Finding, Job, Kind, Launch, Library, Link, LinkMatrix,
-    Profile, Reading, Severity, Workload,
+    Backend, Case, CaseKey, Expectation, Figure, Finding, Job, Kind, Launch, Library, Link, LinkMatrix, PortDirection,
+    Ports, Profile, Reading, Severity, Workload,
 };
 use crate::units::{Bandwidth, Bytes, Nanos, Rank};
 
@@ -136,46 +136,49 @@ fn value(rule: &Expectation, matrix: &LinkMatrix, link: &Link) -> f64 {
 /// The misses that one host is to blame for, those that the evidence does not pin on one, and what was not measured.
 fn in_matrix(rule: &Expectation, job: &Job, matrix: &LinkMatrix) -> [Vec<Finding>; 3] {
     let (mut of_hosts, mut unpinned) = (Vec::new(), Vec::new());
-    for ends in [Ends::of(job, matrix), Ends::within_domains(job, matrix)] {
-        let (own, others) = at_ends(rule, job, &ends);
+    for ports in [Ports::of(job, matrix), Ports::within_domains(job, matrix)] {
+        let (own, others) = at_ports(rule, job, &ports);
         of_hosts.extend(own);
         unpinned.extend(others);
     }
     [of_hosts, unpinned, Vec::from_iter(unmeasured_pairs(rule, job, matrix))]
 }
 
-fn at_ends(rule: &Expectation, job: &Job, ends: &Ends) -> (Vec<Finding>, Vec<Finding>) {
-    let matrix = ends.matrix;
+fn at_ports(rule: &Expectation, job: &Job, ports: &Ports) -> (Vec<Finding>, Vec<Finding>) {
+    let matrix = ports.matrix;
     let best = |readings: &mut dyn Iterator<Item = &Reading>| {
         readings
             .map(|reading| value(rule, matrix, &reading.link))
             .max_by(|a, b| merit(rule, *a).total_cmp(&merit(rule, *b)))
             .unwrap_or_default()
     };
-    let of_end = |end: &End| best(&mut ends.all[end].readings.iter());
-    let missing: BTreeSet<End> = ends.all.keys().copied().filter(|end| !rule.is_met_by(of_end(end))).collect();
+    let of_end = |port: &PortDirection| best(&mut ports.all[port].readings.iter());
+    let missing: BTreeSet<PortDirection> =
+        ports.all.keys().copied().filter(|port| !rule.is_met_by(of_end(port))).collect();
     let miss = |what: String, value: f64, advice: &str| {
         let message = format!("{rule} is missed: {what} {} at best ({}).", shown(rule, value), matrix.backend);
         Finding::new(Kind::BelowExpected, Severity::Error, message, advice)
     };
     let (mut of_hosts, mut unpinned) = (Vec::new(), Vec::new());
-    for end in ends.without_victims(&missing) {
+    for port in ports.without_victims(&missing) {
         let verb =
-            if rule.figure == Figure::Rate { format!("{} at", end.direction) } else { "has a latency of".into() };
-        let what = format!("{} {verb}", slow_hosts::end_name(job, ends, end));
-        if ends.all[&end].has_clean_reading() || (of_end(&end) / rule.limit).ln().abs() > BEYOND_DOUBT.ln() {
-            of_hosts.push(miss(what, of_end(&end), slow_hosts::ADVICE).on(job, &ends.ranks(end)));
+            if rule.figure == Figure::Rate { format!("{} at", port.direction) } else { "has a latency of".into() };
+        let what = format!("{} {verb}", slow_hosts::port_name(job, ports, port));
+        if ports.all[&port].has_clean_reading() || (of_end(&port) / rule.limit).ln().abs() > BEYOND_DOUBT.ln() {
+            of_hosts.push(miss(what, of_end(&port), slow_hosts::ADVICE).on(job, &ports.ranks(port)));
         } else {
             let advice =
                 "Its ranks shared their port or their cores while they were measured. Run again on idle hosts.";
-            unpinned
-                .push(Finding { is_between_hosts: true, ..miss(what, of_end(&end), advice).on(job, &ends.ranks(end)) });
+            unpinned.push(Finding {
+                is_between_hosts: true,
+                ..miss(what, of_end(&port), advice).on(job, &ports.ranks(port))
+            });
         }
     }
-    for (end, found) in
-        ends.all.iter().filter(|(end, _)| end.direction == crate::model::Direction::Sends && !missing.contains(end))
+    for (port, found) in
+        ports.all.iter().filter(|(port, _)| port.direction == crate::model::Direction::Sends && !missing.contains(port))
     {
-        let mut by_peer: BTreeMap<End, Vec<&Reading>> = BTreeMap::new();
+        let mut by_peer: BTreeMap<PortDirection, Vec<&Reading>> = BTreeMap::new();
         found
             .readings
             .iter()
@@ -185,9 +188,9 @@ fn at_ends(rule: &Expectation, job: &Job, ends: &Ends) -> (Vec<Finding>, Vec<Fin
             let (value, link) = (best(&mut readings.iter().copied()), readings[0].link);
             if !rule.is_met_by(value) && readings.iter().any(|reading| reading.is_clean()) {
                 let what = format!("the link from {} to {} gives", job.locate(&[link.from]), job.locate(&[link.to]));
-                let advice = "Both ends meet it with other peers, so check the path between these two.";
+                let advice = "Both ports meet it with other peers, so check the path between these two.";
                 unpinned.push(Finding {
-                    is_between_hosts: end.host != peer.host,
+                    is_between_hosts: port.host != peer.host,
                     ..miss(what, value, advice).on(job, &[link.from, link.to])
                 });
             }
@@ -215,7 +218,7 @@ fn unmeasured_pairs(rule: &Expectation, job: &Job, matrix: &LinkMatrix) -> Optio
         }
     }
     let message = format!("{rule} is not shown to hold: {missing} of {wanted} links were not measured.");
-    let advice = if wanted > LinkMatrix::MOST_LINKS {
+    let advice = if wanted > LinkMatrix::MAX_LINKS {
         "That is more links than one run measures. Accept the hosts in smaller groups."
     } else {
         "Measure every pair: give run a longer --links-budget."

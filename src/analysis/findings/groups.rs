@@ -9,7 +9,7 @@ use crate::units::{Nanos, Rank};
 
 /// A slow group is slow in this share of the cases.
 const HABIT: f64 = 0.75;
-const FEWEST_SAMPLES: u64 = 10;
+const MIN_SAMPLES: u64 = 10;
 /// Where ranks take turns on cores, waiting for one explains this much.
 const A_FEW_TIME_SLICES: Nanos = Nanos::from_millis(20);
 
@@ -42,7 +42,7 @@ fn among(mut cases: Vec<CaseInLaunch>) -> Vec<Finding> {
         cases.retain(|found| found.case.key.bytes.0 >= largest / 8);
     }
     let CaseInLaunch { launch, case, .. } = cases[0];
-    if cases.iter().map(|found| found.times.samples).fold(0, u64::saturating_add) < FEWEST_SAMPLES {
+    if cases.iter().map(|found| found.times.samples).fold(0, u64::saturating_add) < MIN_SAMPLES {
         return Vec::new();
     }
     let groups: Vec<&[Rank]> = launch.groups(case.key.split()).map(|group| &group.members[..]).collect();
@@ -122,7 +122,7 @@ mod tests {
     }
 
     #[test]
-    fn a_group_is_held_only_against_groups_of_its_shape() {
+    fn a_group_is_compared_only_with_groups_of_its_shape() {
         assert_eq!(slow_ranks([0, 1, 2, 3, 4, 5], [100, 200, 110]), [[2, 3]]);
         assert!(slow_ranks([0, 1, 2, 3, 4, 5], [100, 140, 110]).is_empty());
         assert!(slow_ranks([0, 0, 0, 1, 1, 1], [100, 900, 110]).is_empty(), "the middle pair crosses the network");

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{first_few, slow_hosts};
 use crate::model::{
-    Alone, ClassOfLinks, End, Ends, Finding, Job, Kind, Launch, Link, LinkClass, LinkMatrix, Severity, Standing,
+    Alone, ClassOfLinks, Finding, Job, Kind, Launch, Link, LinkClass, LinkMatrix, PortDirection, PortStatus, Ports,
+    Severity,
 };
 use crate::stats::median;
 use crate::text::{abridged, counted};
@@ -27,10 +28,10 @@ pub fn in_matrix(job: &Job, matrix: &LinkMatrix) -> Vec<Finding> {
     if matrix.bytes < LinkMatrix::SHORTEST_JUDGED {
         return Vec::new();
     }
-    let ends = Ends::of(job, matrix);
+    let ends = Ports::of(job, matrix);
     let suspects = if job.hosts.len() > 1 { ends.suspects() } else { BTreeMap::new() };
-    let explained: BTreeSet<End> =
-        suspects.iter().filter(|(_, found)| found.standing != Standing::Cleared).map(|(&end, _)| end).collect();
+    let explained: BTreeSet<PortDirection> =
+        suspects.iter().filter(|(_, found)| found.status != PortStatus::Cleared).map(|(&end, _)| end).collect();
     let mut findings = slow_hosts::slow_hosts(job, &ends, &suspects);
     for class in matrix.classes(job) {
         let Some(mut slow) = SlowPairs::of(job, &ends, &class, &explained) else { continue };
@@ -59,7 +60,12 @@ struct SlowPairs<'a> {
 }
 
 impl<'a> SlowPairs<'a> {
-    fn of(job: &'a Job, ends: &Ends<'a>, class: &'a ClassOfLinks<'a>, explained: &BTreeSet<End>) -> Option<Self> {
+    fn of(
+        job: &'a Job,
+        ends: &Ports<'a>,
+        class: &'a ClassOfLinks<'a>,
+        explained: &BTreeSet<PortDirection>,
+    ) -> Option<Self> {
         let matrix = ends.matrix;
         let reference = |link: &&Link| if let Some(Alone::ReferenceNs(time)) = link.alone { Some(time) } else { None };
         let norm = median(class.links.iter().filter_map(reference))?;
@@ -129,7 +135,7 @@ impl<'a> SlowPairs<'a> {
         group_of
     }
 
-    /// Hosts that are quick among themselves and slow towards the rest.
+    /// Hosts that are fast among themselves and slow towards the rest.
     fn take_groups(&mut self) -> Option<Finding> {
         let group_of = self.groups();
         let mut groups: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
@@ -151,8 +157,7 @@ impl<'a> SlowPairs<'a> {
                 abridged(&listed.iter().map(|names| format!("[{names}]")).collect::<Vec<_>>())
             )
         };
-        let message =
-            format!("{who} are quick among themselves, and slow only to or from the other hosts: {evidence}.");
+        let message = format!("{who} are fast among themselves, and slow only to or from the other hosts: {evidence}.");
         let advice = "That points at what joins them to the rest, and not at the hosts: check their switch's uplinks for rate, errors and dead ports.";
         let by_host = self.job.ranks_by_host();
         let mut ranks: Vec<usize> = groups.values().flatten().flat_map(|&host| by_host[host].iter().copied()).collect();
@@ -163,7 +168,7 @@ impl<'a> SlowPairs<'a> {
         })
     }
 
-    /// Hosts that have a quick link, but few.
+    /// Hosts that have a fast link, but few.
     fn take_rows(&mut self) -> Vec<Finding> {
         let mut rows: BTreeMap<(usize, bool), (usize, Vec<usize>)> = BTreeMap::new();
         let ends = |(from, to): (usize, usize)| [((from, true), to), ((to, false), from)];

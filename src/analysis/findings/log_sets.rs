@@ -51,7 +51,7 @@ pub fn slow_pairs(pairs: &HostPairs) -> Vec<Finding> {
                 Kind::SlowLink,
                 Severity::Warning,
                 message,
-                "Run each of the two with two other hosts. If both are quick then, check the path between them.",
+                "Run each of the two with two other hosts. If both are fast then, check the path between them.",
             ),
             &[a, b],
         )

@@ -10,7 +10,7 @@ use crate::units::Nanos;
 
 /// RDMA sends everything again from a lost packet on, so far less loss hurts it than hurts TCP.
 const LOSSY_PORT: f64 = 1e-3;
-const FEWEST_LOST: u64 = 10;
+const MIN_LOST: u64 = 10;
 /// A port stands out if it loses this many times the typical port's share.
 const STANDS_OUT: f64 = 5.0;
 /// Linux waits at least this long before it sends a lost segment again, if nothing follows it.
@@ -111,7 +111,7 @@ fn lossy_ports(launch: &Launch) -> Vec<Finding> {
     let mut shares: Vec<f64> = ports.iter().map(|&(.., share)| share).collect();
     shares.sort_by(f64::total_cmp);
     let typical = shares.get(shares.len().saturating_sub(1) / 2).copied().unwrap_or_default();
-    ports.retain(|&(_, _, lost, share)| lost >= FEWEST_LOST && share >= LOSSY_PORT);
+    ports.retain(|&(_, _, lost, share)| lost >= MIN_LOST && share >= LOSSY_PORT);
     let has_odd_one = ports.iter().any(|&(.., share)| share >= STANDS_OUT * typical);
     let lossy = ports.iter().filter(|&&(.., share)| !has_odd_one || share >= STANDS_OUT * typical).map(
         |&(host, nic, lost, share)| {

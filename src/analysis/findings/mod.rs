@@ -30,8 +30,8 @@ use super::{HostPairs, Panel, Series, Source};
 use crate::model::{Finding, Kind, Profile, Severity};
 use crate::text::{counted, printable};
 
-const MOST_LISTED: usize = 4;
-const MOST_FILES_APART: usize = 8;
+const MAX_LISTED: usize = 4;
+const MAX_FILES_APART: usize = 8;
 
 /// The rules that look at hosts, ranks and links. Those belong to one launch, since the next may run elsewhere.
 fn in_one_launch(profile: &Profile, index: usize) -> Vec<Finding> {
@@ -132,7 +132,7 @@ impl Diagnosis {
 
     /// Most severe first. What many files have in common is said once.
     pub fn into_findings(self) -> Vec<Finding> {
-        let is_a_set = self.of_sources.len() > MOST_FILES_APART;
+        let is_a_set = self.of_sources.len() > MAX_FILES_APART;
         let mut all: Vec<Finding> = self.of_sources.into_iter().flatten().collect();
         if is_a_set {
             let mut alike: BTreeMap<_, Vec<Finding>> = BTreeMap::new();
@@ -200,7 +200,7 @@ fn merged(places: impl IntoIterator<Item = Finding>, noun: &str) -> Option<Findi
 
 /// The first few in full, and the rest as one.
 fn first_few(mut findings: Vec<Finding>, noun: &str) -> Vec<Finding> {
-    let rest = findings.split_off(findings.len().min(MOST_LISTED - 1));
+    let rest = findings.split_off(findings.len().min(MAX_LISTED - 1));
     findings.extend(merged(rest, noun));
     findings
 }

@@ -1,19 +1,21 @@
-//! Hosts held against the rated speed of their ports. That shows a fault that all hosts share, which no peer can.
+//! Hosts compared with the rated speed of their ports. That shows a fault that all hosts share, which no peer can.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{first_few, slow_hosts};
-use crate::model::{Backend, End, Ends, Finding, Host, Kind, Launch, LinkMatrix, Nic, NicKind, Severity, Transport};
+use crate::model::{
+    Backend, Finding, Host, Kind, Launch, LinkMatrix, Nic, NicKind, PortDirection, Ports, Severity, Transport,
+};
 use crate::units::{Bandwidth, Bytes, MIB};
 
 /// A shorter message does not fill a link.
 const SHORTEST_MESSAGE: Bytes = Bytes(MIB);
 /// One pair of healthy ranks gets well over this share of a port.
-const LEAST_SHARE: f64 = 0.4;
+const MIN_SHARE: f64 = 0.4;
 /// 10 Gb/s. Above that, one TCP connection is limited by its cores and not by the port.
 const ONE_CONNECTION: Bandwidth = Bandwidth(1.25);
 
-/// The port that a host's links are held against, and the rate that is too low for it.
+/// The port that a host's links are compared with, and the rate that is too low for it.
 pub fn floor<'a>(launch: &Launch, matrix: &LinkMatrix, host: &'a Host) -> Option<(&'a Nic, Bandwidth)> {
     let is_telling = matrix.bytes >= SHORTEST_MESSAGE && launch.job.needs_network(matrix.message_memory());
     let port = *host.fabric_ports().first().filter(|_| is_telling)?;
@@ -23,12 +25,12 @@ pub fn floor<'a>(launch: &Launch, matrix: &LinkMatrix, host: &'a Host) -> Option
         launch.job.hosts.iter().any(|host| host.mpi_across_hosts.as_ref().is_some_and(|way| way.is_tcp))
     };
     if !is_tcp && port.kind != NicKind::Ethernet {
-        return Some((port, Bandwidth(LEAST_SHARE * port.rate()?.0)));
+        return Some((port, Bandwidth(MIN_SHARE * port.rate()?.0)));
     }
     // It is not known which port TCP took, so it gets the benefit of the slowest.
     let port =
         host.nics.iter().filter(|nic| nic.is_up && nic.rate_megabits.is_some()).min_by_key(|nic| nic.rate_megabits)?;
-    Some((port, Bandwidth(LEAST_SHARE * port.rate()?.0.min(ONE_CONNECTION.0))))
+    Some((port, Bandwidth(MIN_SHARE * port.rate()?.0.min(ONE_CONNECTION.0))))
 }
 
 /// `named` are the hosts that their peers have already shown to be slow.
@@ -37,11 +39,11 @@ pub fn below_rated_speed(launch: &Launch, named: &BTreeSet<String>) -> Vec<Findi
     // The hardware is sound if any backend gets its speed out of it.
     let mut by_host: BTreeMap<usize, Option<Finding>> = BTreeMap::new();
     for matrix in launch.latest_links().into_iter().filter(|matrix| matrix.backend != Backend::HostTransfer) {
-        let ends = Ends::of(job, matrix);
+        let ends = Ports::of(job, matrix);
         let floors: Vec<_> = job.hosts.iter().map(|host| floor(launch, matrix, host)).collect();
-        let rate = |end: &End| matrix.bandwidth(ends.all[end].quickest());
-        let is_low = |end: &End| floors[end.host].is_some_and(|(_, floor)| rate(end) < floor);
-        let mut low: BTreeMap<usize, End> = BTreeMap::new();
+        let rate = |end: &PortDirection| matrix.bandwidth(ends.all[end].fastest());
+        let is_low = |end: &PortDirection| floors[end.host].is_some_and(|(_, floor)| rate(end) < floor);
+        let mut low: BTreeMap<usize, PortDirection> = BTreeMap::new();
         for end in ends.without_victims(&ends.all.keys().copied().filter(is_low).collect()) {
             if ends.all[&end].has_clean_reading() {
                 low.entry(end.host).or_insert(end);
@@ -51,7 +53,7 @@ pub fn below_rated_speed(launch: &Launch, named: &BTreeSet<String>) -> Vec<Findi
             let finding = low.get(&host).map(|end| {
                 let message = format!(
                     "{} {} at {} at best ({}), though {} is rated at {}.",
-                    slow_hosts::end_name(job, &ends, *end), end.direction, rate(end), matrix.backend, port.name, port.rate().unwrap_or_default()
+                    slow_hosts::port_name(job, &ends, *end), end.direction, rate(end), matrix.backend, port.name, port.rate().unwrap_or_default()
                 );
                 let advice = "Check its port, cable and NIC's PCIe link. If all hosts are named, look at what they share: the switch, \
                               a rate limit, the MTU, or the transport that the library chose.";

@@ -13,7 +13,7 @@ const MAY_DIFFER: [&str; 9] =
     ["IFNAME", "IFACE", "_HCA", "NET_DEVICES", "HOSTID", "_IF_INCLUDE", "_IF_EXCLUDE", "_FILE", "GID_INDEX"];
 /// NCCL's shared-memory transport maps tens of megabytes for each rank.
 const SHARED_MEMORY_PER_RANK: u64 = 64 * MIB;
-const LEAST_LOCKED_MEMORY: Bytes = Bytes(GIB);
+const MIN_LOCKED_MEMORY: Bytes = Bytes(GIB);
 
 /// The ranks that differ from most in one respect. Unknown versions differ from nothing.
 fn odd_ones_out(job: &Job, what: &str, value: impl Fn(&Software) -> Option<&str>) -> Option<Finding> {
@@ -70,7 +70,7 @@ pub fn low_limits(launch: &Launch, cases: &[Arc<Case>]) -> Vec<Finding> {
         &|host, _| {
             let uses_rdma =
                 job.hosts.len() > 1 && host.nics.iter().any(|nic| nic.is_up && nic.kind != NicKind::Ethernet);
-            let limit = host.locked_memory_limit_bytes.filter(|&limit| uses_rdma && limit < LEAST_LOCKED_MEMORY)?;
+            let limit = host.locked_memory_limit_bytes.filter(|&limit| uses_rdma && limit < MIN_LOCKED_MEMORY)?;
             Some(format!("Ranks on {} may lock only {limit} of memory.", host.name))
         },
     );

@@ -14,19 +14,19 @@ use crate::units::{Nanos, Rank};
 const LATE: (Nanos, Nanos) = (Nanos(50_000), Nanos::from_millis(1));
 /// A straggler is behind in this share of the cases.
 const HABIT: f64 = 0.75;
-const FEWEST_SAMPLES: u64 = 5;
+const MIN_SAMPLES: u64 = 5;
 /// A core is slow for a moment far more often than a GPU is, so it takes this many samples to accuse one.
-const FEWEST_ON_CORES: u64 = 30;
+const MIN_ON_CORES: u64 = 30;
 /// Shorter kernels are mostly overhead.
 const SHORTEST_KERNEL: Nanos = Nanos(100_000);
 /// Every sample of more cases than this would cost time and tell no more.
-const MOST_CASES: usize = 48;
+const MAX_CASES: usize = 48;
 
-/// Ranks can only be held against the others of their communicator.
+/// Ranks can only be compared with the others of their communicator.
 pub fn stragglers(profile: &Profile, launch: usize) -> Vec<Finding> {
     let mut by_communicator: BTreeMap<usize, Vec<CaseInLaunch>> = BTreeMap::new();
     for case in profile.cases.iter().filter_map(|case| profile.in_launch(case, launch)) {
-        if case.times.samples >= FEWEST_SAMPLES {
+        if case.times.samples >= MIN_SAMPLES {
             by_communicator.entry(case.times.communicator).or_default().push(case);
         }
     }
@@ -45,7 +45,7 @@ pub fn stragglers(profile: &Profile, launch: usize) -> Vec<Finding> {
 
 fn spread_over<'a>(cases: &[CaseInLaunch<'a>], wanted: impl Fn(&CaseKey) -> bool) -> Vec<CaseInLaunch<'a>> {
     let cases: Vec<CaseInLaunch> = cases.iter().copied().filter(|found| wanted(&found.case.key)).collect();
-    cases.iter().copied().step_by(cases.len().div_ceil(MOST_CASES).max(1)).collect()
+    cases.iter().copied().step_by(cases.len().div_ceil(MAX_CASES).max(1)).collect()
 }
 
 /// The indices whose value is over the limit for the case's median in most cases.
@@ -60,10 +60,10 @@ fn usually_over(values: &[&[Nanos]], limit: impl Fn(Nanos) -> u64) -> Vec<Rank> 
 
 fn late_arrivals(cases: &[CaseInLaunch]) -> Option<Finding> {
     let cases = spread_over(cases, |_| true);
-    let quickest = cases.iter().filter_map(|case| case.times.transfer_ns).min()?;
+    let fastest = cases.iter().filter_map(|case| case.times.transfer_ns).min()?;
     let CaseInLaunch { launch, members, .. } = cases[0];
     let clock_error = launch.clock_error_ns.unwrap_or_default();
-    let allowance = quickest.0.saturating_mul(3).clamp(LATE.0.0, LATE.1.0).max(clock_error.0.saturating_mul(2));
+    let allowance = fastest.0.saturating_mul(3).clamp(LATE.0.0, LATE.1.0).max(clock_error.0.saturating_mul(2));
     let lateness: Vec<&[Nanos]> = cases.iter().map(|case| case.times.late_ns.as_slice()).collect();
     let usual = |rank: Rank| median(lateness.iter().map(|ranks| ranks[rank])).unwrap_or_default();
     let mut ranks = usually_over(&lateness, |median| median.0.saturating_add(allowance));
@@ -102,7 +102,7 @@ fn slow_computers<'a>(cases: &[CaseInLaunch<'a>]) -> Vec<Finding> {
         };
         let (samples, kernels): (Vec<u64>, Vec<&[Nanos]>) = cases.iter().filter_map(long_enough).unzip();
         if memory == Memory::Host
-            && (launch.telemetry.is_crowded() || samples.into_iter().fold(0, u64::saturating_add) < FEWEST_ON_CORES)
+            && (launch.telemetry.is_crowded() || samples.into_iter().fold(0, u64::saturating_add) < MIN_ON_CORES)
         {
             return None;
         }

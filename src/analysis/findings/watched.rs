@@ -86,13 +86,13 @@ fn stragglers(job: &Job, watched: &Watched) -> Vec<Finding> {
     ranks.retain(|(_, rank)| takes_part(rank));
     let Some(&(_, typical)) = ranks.get(ranks.len() / 2) else { return Vec::new() };
     let describe = |&(number, rank): &(Rank, &WatchedRank)| {
-        let extra = rank.elsewhere() - typical.elsewhere();
+        let extra = rank.outside_calls() - typical.outside_calls();
         let cost = Nanos((extra * rank.span_ns.min(typical.span_ns).0 as f64) as u64);
         let message = format!(
             "The others wait for {}: it works for {} of its time, and the typical rank for {}. That costs the job up to {cost} of {}.{}",
             job.locate(&[number]),
-            percent(rank.elsewhere()),
-            percent(typical.elsewhere()),
+            percent(rank.outside_calls()),
+            percent(typical.outside_calls()),
             rank.span_ns,
             arrivals(rank)
         );
@@ -128,7 +128,7 @@ fn arrivals(rank: &WatchedRank) -> String {
     let matched = counted(rank.matched_calls as usize, "collective");
     let share = rank.last_share().filter(|&share| share > 0.0);
     share
-        .map(|share| format!(" It arrived last in {} of the {matched} that were matched.", percent(share)))
+        .map(|share| format!(" It arrived last in {} of the {matched} that were sampled.", percent(share)))
         .unwrap_or_default()
 }
 

@@ -1,11 +1,11 @@
-//! Whether a launch tested a host well enough for it to pass, and what it was held against.
+//! Whether a launch tested a host well enough for it to pass, and what it was compared with.
 
 use std::collections::BTreeSet;
 
 use crate::analysis::findings::rated_floor;
 use crate::analysis::{HostPairs, Source, known_good};
 use crate::model::{
-    Direction, End, Ends, Groups, Launch, LinkMatrix, NicKind, Origin, Profile, Split, Standing, Workload,
+    Direction, Groups, Launch, LinkMatrix, NicKind, Origin, PortDirection, PortStatus, Ports, Profile, Split, Workload,
 };
 use crate::text::{counted, joined};
 use crate::units::MIB;
@@ -43,7 +43,7 @@ pub fn of_pairs(pairs: &HostPairs) -> Vec<Coverage> {
     let cover = |host| match best.get(&host) {
         Some((_, peers)) => Coverage {
             is_tested: true,
-            reason: format!("It is as quick as the other hosts, with {}.", counted(*peers, "peer")),
+            reason: format!("It is as fast as the other hosts, with {}.", counted(*peers, "peer")),
         },
         None => untested(format!("None of its runs got as far as {}.", pairs.key.label())),
     };
@@ -65,7 +65,7 @@ fn of_launch(profile: &Profile, launch: &Launch, has_times: bool) -> Vec<Coverag
         _ if profile.origin == Origin::Import => untested("A log has no times for single hosts."),
         _ if hosts == 1 => Coverage {
             is_tested: true,
-            reason: "Nothing was found wrong, but it had no peer or limit to be held against.".into(),
+            reason: "Nothing was found wrong, but it had no peer or limit to be compared with.".into(),
         },
         _ => untested("Its links were not measured. Include the workload links, with sizes up to at least 64 KiB."),
     };
@@ -93,20 +93,20 @@ fn idle_hosts(profile: &Profile, launch: &Launch) -> BTreeSet<usize> {
 
 fn by_links(profile: &Profile, launch: &Launch, matrices: &[&LinkMatrix]) -> Vec<Coverage> {
     let job = &launch.job;
-    let all_ends: Vec<Ends> = matrices.iter().map(|matrix| Ends::of(job, matrix)).collect();
-    let suspects = all_ends.iter().flat_map(Ends::suspects);
-    let undecided: BTreeSet<End> =
-        suspects.filter(|(_, found)| found.standing == Standing::Undecided).map(|(end, _)| end).collect();
+    let all_ports: Vec<Ports> = matrices.iter().map(|matrix| Ports::of(job, matrix)).collect();
+    let suspects = all_ports.iter().flat_map(Ports::suspects);
+    let undecided: BTreeSet<PortDirection> =
+        suspects.filter(|(_, found)| found.status == PortStatus::Undecided).map(|(end, _)| end).collect();
     let changes = profile.known_good.iter().flat_map(|known| known_good::changes(known, launch));
     let in_baseline: BTreeSet<String> = changes.map(|change| change.host).collect();
     let by_host = job.ranks_by_host();
     let cover = |host: usize| {
-        let range = End { host, rail: 0, direction: Direction::Sends }..End {
+        let range = PortDirection { host, rail: 0, direction: Direction::Sends }..PortDirection {
             host: host + 1,
             rail: 0,
             direction: Direction::Sends,
         };
-        let own = || all_ends.iter().flat_map(|ends| ends.all.range(range.clone()));
+        let own = || all_ports.iter().flat_map(|ends| ends.all.range(range.clone()));
         if !Direction::BOTH.iter().all(|&direction| own().any(|(end, _)| end.direction == direction)) {
             return untested("Its links were not reached before --links-budget ran out.");
         }
@@ -128,9 +128,9 @@ fn by_links(profile: &Profile, launch: &Launch, matrices: &[&LinkMatrix]) -> Vec
         ];
         let mut reason = match joined(yardsticks.into_iter().flatten(), " and ") {
             others if others.is_empty() => {
-                "Held only against its peers, so a fault that all share would not show.".into()
+                "Compared with the other hosts only. Use --expect to catch a fault that they all share.".into()
             }
-            others => format!("Held against its peers and {others}."),
+            others => format!("Compared with the other hosts and {others}."),
         };
         if !own().all(|(_, found)| found.has_clean_reading()) {
             reason += " Its ranks shared their cores or ports, so a small fault might not show.";

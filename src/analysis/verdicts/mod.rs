@@ -10,20 +10,20 @@ use strum::Display;
 
 use super::findings::Diagnosis;
 use super::{HostPairs, Source, host_rates};
-use crate::model::{Direction, Ends, Finding, Kind, Launch, Severity};
+use crate::model::{Direction, Finding, Kind, Launch, Ports, Severity};
 use crate::text::printable;
 use crate::units::Bandwidth;
 use coverage::Coverage;
 use drain::Faults;
 pub use drain::Spared;
 
-const MOST_REASONS: usize = 8;
+const MAX_REASONS: usize = 8;
 
 /// Worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize)]
 #[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
-pub enum Fitness {
+pub enum HostStatus {
     Fail,
     /// It was not measured, or the evidence does not decide.
     Untested,
@@ -34,9 +34,9 @@ pub enum Fitness {
 #[derive(Serialize)]
 pub struct HostVerdict {
     pub name: String,
-    pub verdict: Fitness,
+    pub verdict: HostStatus,
     pub reasons: Vec<String>,
-    /// The quickest link of its slowest rail, to other hosts and from them.
+    /// The fastest link of its slowest rail, to other hosts and from them.
     pub sends_gb_s: Option<Bandwidth>,
     pub receives_gb_s: Option<Bandwidth>,
     /// What Slurm calls it.
@@ -47,10 +47,10 @@ pub struct HostVerdict {
 }
 
 /// What a finding means for the hosts that it names. `None` where it is about the job's settings, not about them.
-fn bearing(finding: &Finding, hosts: usize) -> Option<Fitness> {
+fn host_impact(finding: &Finding, hosts: usize) -> Option<HostStatus> {
     let names_all = hosts > 1 && finding.hosts.len() >= hosts;
     let of_a_fault =
-        if finding.is_between_hosts || finding.hosts.is_empty() { Fitness::Untested } else { Fitness::Fail };
+        if finding.is_between_hosts || finding.hosts.is_empty() { HostStatus::Untested } else { HostStatus::Fail };
     if finding.severity == Severity::Info {
         return None;
     }
@@ -69,8 +69,8 @@ fn bearing(finding: &Finding, hosts: usize) -> Option<Fitness> {
             (!names_all && hosts != 1 && !finding.hosts.is_empty()).then_some(of_a_fault)
         }
         // One host can hang all, or spoil everyone's result.
-        Kind::Hang | Kind::WrongResults => Some(if names_all { Fitness::Untested } else { of_a_fault }),
-        Kind::Incomplete | Kind::NotSeen | Kind::SingletonRanks => Some(Fitness::Untested),
+        Kind::Hang | Kind::WrongResults => Some(if names_all { HostStatus::Untested } else { of_a_fault }),
+        Kind::Incomplete | Kind::NotSeen | Kind::SingletonRanks => Some(HostStatus::Untested),
         Kind::MismatchedCollectives
         | Kind::RankDied
         | Kind::BelowExpected
@@ -100,10 +100,11 @@ pub fn of(sources: &[Source], diagnosis: &Diagnosis, pairs: Option<&HostPairs>) 
             verdicts.add_launch(launch, coverage);
         }
     }
-    let mut against: BTreeMap<&str, Vec<(Fitness, String)>> = BTreeMap::new();
+    let mut against: BTreeMap<&str, Vec<(HostStatus, String)>> = BTreeMap::new();
     let mut faults = Faults::default();
-    shown()
-        .for_each(|(source, findings)| hold_against(&mut against, &mut faults, findings, &source.profile.host_names()));
+    shown().for_each(|(source, findings)| {
+        count_against(&mut against, &mut faults, findings, &source.profile.host_names())
+    });
     if let Some(pairs) = pairs {
         let (launch, best) = (&pairs.launch, pairs.by_host());
         verdicts.add_launch(launch, coverage::of_pairs(pairs));
@@ -113,22 +114,23 @@ pub fn of(sources: &[Source], diagnosis: &Diagnosis, pairs: Option<&HostPairs>) 
             .filter_map(|&host| against.remove_entry(launch.job.hosts[host].name.as_str()))
             .collect::<Vec<_>>()
         {
-            against.insert(reasons.0, reasons.1.into_iter().filter(|(fitness, _)| *fitness == Fitness::Fail).collect());
+            against
+                .insert(reasons.0, reasons.1.into_iter().filter(|(status, _)| *status == HostStatus::Fail).collect());
         }
     }
     let everyone: Vec<&str> =
         shown().flat_map(|(source, _)| source.profile.host_names()).collect::<BTreeSet<_>>().into_iter().collect();
-    hold_against(&mut against, &mut faults, &diagnosis.of_all, &everyone);
+    count_against(&mut against, &mut faults, &diagnosis.of_all, &everyone);
     for (host, mut reasons) in against {
-        reasons.sort_by_key(|(fitness, _)| *fitness);
+        reasons.sort_by_key(|(status, _)| *status);
         if let Some(&(worst, _)) = reasons.first() {
             let index = verdicts.index(host);
             verdicts.all[index].verdict = worst;
-            verdicts.all[index].spared = faults.spares(host, everyone.len()).filter(|_| worst == Fitness::Fail);
+            verdicts.all[index].spared = faults.spares(host, everyone.len()).filter(|_| worst == HostStatus::Fail);
             verdicts.all[index].reasons = reasons
                 .into_iter()
-                .filter(|(fitness, _)| *fitness == worst)
-                .take(MOST_REASONS)
+                .filter(|(status, _)| *status == worst)
+                .take(MAX_REASONS)
                 .map(|(_, reason)| reason)
                 .collect();
         }
@@ -138,25 +140,25 @@ pub fn of(sources: &[Source], diagnosis: &Diagnosis, pairs: Option<&HostPairs>) 
 }
 
 /// A finding that names no host counts against all the hosts of its job.
-fn hold_against<'a>(
-    against: &mut BTreeMap<&'a str, Vec<(Fitness, String)>>,
+fn count_against<'a>(
+    against: &mut BTreeMap<&'a str, Vec<(HostStatus, String)>>,
     faults: &mut Faults<'a>,
     findings: &'a [Finding],
     hosts: &[&'a str],
 ) {
-    let bearings: Vec<(&Finding, Fitness)> =
-        findings.iter().filter_map(|finding| Some((finding, bearing(finding, hosts.len())?))).collect();
+    let impacts: Vec<(&Finding, HostStatus)> =
+        findings.iter().filter_map(|finding| Some((finding, host_impact(finding, hosts.len())?))).collect();
     faults.add(
-        bearings.iter().filter(|(_, fitness)| *fitness == Fitness::Fail).map(|&(finding, _)| finding),
+        impacts.iter().filter(|(_, status)| *status == HostStatus::Fail).map(|&(finding, _)| finding),
         hosts.len(),
     );
-    let has_culprit = bearings.iter().any(|(_, fitness)| *fitness == Fitness::Fail);
-    for (finding, fitness) in bearings {
+    let has_culprit = impacts.iter().any(|(_, status)| *status == HostStatus::Fail);
+    for (finding, status) in impacts {
         let is_explained = has_culprit && finding.is_between_hosts;
         let all = hosts.iter().copied().filter(|_| finding.hosts.is_empty() && !is_explained);
         for host in finding.hosts.iter().map(String::as_str).chain(all) {
             let evidence = finding.evidence_by_host.get(host).unwrap_or(&finding.message);
-            against.entry(host).or_default().push((fitness, printable(&format!("{}: {evidence}", finding.kind))));
+            against.entry(host).or_default().push((status, printable(&format!("{}: {evidence}", finding.kind))));
         }
     }
 }
@@ -170,7 +172,7 @@ struct Verdicts {
 impl Verdicts {
     fn index(&mut self, name: &str) -> usize {
         *self.indices.entry(name.into()).or_insert_with(|| {
-            let (name, verdict) = (printable(name), Fitness::Untested);
+            let (name, verdict) = (printable(name), HostStatus::Untested);
             self.all.push(HostVerdict {
                 name,
                 verdict,
@@ -191,16 +193,16 @@ impl Verdicts {
         // A long run's latest spot check has the rates as they are now.
         let matrix =
             matrix.and_then(|first| launch.links.iter().rfind(|later| later.settled && later.backend == first.backend));
-        let rates = matrix.map(|matrix| host_rates::of(&Ends::of(job, matrix))).unwrap_or_default();
+        let rates = matrix.map(|matrix| host_rates::of(&Ports::of(job, matrix))).unwrap_or_default();
         // A launcher that passes its own environment on gives every host the first one's name.
         let names: std::collections::HashSet<_> =
             job.hosts.iter().filter_map(|host| host.scheduler_name.as_ref()).collect();
         for (number, (host, Coverage { is_tested, reason })) in job.hosts.iter().zip(coverage).enumerate() {
             let index = self.index(&host.name);
             let verdict = &mut self.all[index];
-            if is_tested || verdict.verdict != Fitness::Pass {
+            if is_tested || verdict.verdict != HostStatus::Pass {
                 (verdict.verdict, verdict.reasons) =
-                    (if is_tested { Fitness::Pass } else { Fitness::Untested }, vec![printable(&reason)]);
+                    (if is_tested { HostStatus::Pass } else { HostStatus::Untested }, vec![printable(&reason)]);
             }
             if let Some(rates) = rates.get(&number) {
                 [verdict.sends_gb_s, verdict.receives_gb_s] =

@@ -15,7 +15,7 @@ pub use watch::WatchArgs;
 
 use crate::collective::Collective;
 use crate::import::Hints;
-use crate::model::{Expectation, MOST_RANKS, Severity};
+use crate::model::{Expectation, MAX_RANKS, Severity};
 use crate::report::{ComparisonFormat, Format};
 
 const TUNE_EXAMPLES: &str = "\
@@ -91,7 +91,7 @@ pub enum Subcommand {
     Rank { config: String },
     /// Saves a watched job's profile
     #[command(hide = true)]
-    Keeper { config: String },
+    ProfileWriter { config: String },
     /// Tells which signals were sent to all of a watched job
     #[command(hide = true)]
     Witness,
@@ -131,7 +131,7 @@ pub struct Inputs {
     #[arg(long, value_name = "NAME", help_heading = HINTS)]
     collective: Option<Collective>,
     /// The number of ranks, for every log that does not say; where they differ, import each first
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS as i64), help_heading = HINTS)]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_RANKS as i64), help_heading = HINTS)]
     ranks: Option<u32>,
     /// The name to give a log's backend
     #[arg(long, value_name = "NAME", value_parser = one_name, help_heading = HINTS)]
@@ -256,7 +256,7 @@ pub struct ReportArgs {
     /// Exit with 1 unless this holds, such as 'link.bandwidth>=20GB/s'. These replace the rules that the run was given
     #[arg(long, value_name = "RULE")]
     pub expect: Vec<Expectation>,
-    /// Hold each host's links against those in this known-good profile, or a watched job against this benchmark
+    /// Compare each host's links with those in this known-good profile, or a watched job with this benchmark
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,
 }

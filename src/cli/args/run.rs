@@ -62,7 +62,7 @@ pub struct RunArgs {
     /// Exit with 1 unless this holds, such as 'link.bandwidth>=20GB/s' or 'all-reduce.latency@8<=30us'
     #[arg(long, value_name = "RULE", help_heading = VERDICTS)]
     pub expect: Vec<Expectation>,
-    /// Draw the run over this profile or log, hold the hosts against it, and compare the two at the end
+    /// Draw the run over this profile or log, compare the hosts with it, and compare the two at the end
     #[arg(long, value_name = "FILE", help_heading = VERDICTS)]
     pub baseline: Option<PathBuf>,
     /// Save the profile here; .json.gz compresses [default: a new time-stamped file]

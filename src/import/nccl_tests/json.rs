@@ -101,7 +101,7 @@ pub fn read(json: &[u8], builder: &mut ProfileBuilder) -> Outcome {
     for device in &config.devices {
         let text = |field: &str| device[field].as_str().unwrap_or("unknown");
         run.devices.push(Device::new(
-            number(&device["rank"]).unwrap_or(0.0) as usize % crate::model::MOST_RANKS,
+            number(&device["rank"]).unwrap_or(0.0) as usize % crate::model::MAX_RANKS,
             group_of(device),
             text("hostname"),
             text("device_hex"),
@@ -112,7 +112,7 @@ pub fn read(json: &[u8], builder: &mut ProfileBuilder) -> Outcome {
     let processes =
         config.devices.iter().filter(|device| Some(group_of(device)) == config.devices.first().map(group_of)).count();
     let ranks = [config.nthreads, config.ngpus].into_iter().flatten().try_fold(processes, usize::checked_mul);
-    run.ranks = Some(ranks.filter(|&ranks| ranks <= crate::model::MOST_RANKS).ok_or(ImportError::TooManyRanks)?)
+    run.ranks = Some(ranks.filter(|&ranks| ranks <= crate::model::MAX_RANKS).ok_or(ImportError::TooManyRanks)?)
         .filter(|&ranks| ranks > 0);
 
     for result in results {

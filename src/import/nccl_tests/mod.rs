@@ -14,7 +14,7 @@ use regex::Regex;
 pub use json::read as read_json;
 
 use super::table::ProfileBuilder;
-use super::{ImportError, Line, MOST_RANKS, Outcome, Reader};
+use super::{ImportError, Line, MAX_RANKS, Outcome, Reader};
 use crate::model::{Timing, without_secrets};
 use devices::Device;
 use rows::{Header, Partial};
@@ -61,7 +61,7 @@ impl Reader for NcclTests {
                 found
                     .get(group)
                     .map_or(Some(0), |digits| digits.as_str().parse().ok())
-                    .filter(|&number| number < MOST_RANKS)
+                    .filter(|&number| number < MAX_RANKS)
             };
             let (rank, group) = number(1).zip(number(2)).ok_or(ImportError::TooManyRanks)?;
             let mut device =
@@ -148,7 +148,9 @@ impl NcclTests {
             self.close(builder)?;
             self.run = Some(next);
         }
-        self.run.iter_mut().for_each(|run| run.see_banner(banner));
+        if let Some(run) = &mut self.run {
+            run.see_banner(banner);
+        }
         Ok(())
     }
 
@@ -163,13 +165,13 @@ impl NcclTests {
             self.close(builder)?;
             self.run = Some(later);
         }
-        if self.hosts.len() < MOST_RANKS {
+        if self.hosts.len() < MAX_RANKS {
             self.hosts.insert(device.host.split('.').next().unwrap_or_default().into());
         }
         let run = self.run.get_or_insert_with(|| std::mem::take(&mut self.next));
         run.is_rccl |= device.is_amd();
         run.devices.push(device);
-        if run.devices.len() > MOST_RANKS { Err(ImportError::TooManyRanks) } else { Ok(()) }
+        if run.devices.len() > MAX_RANKS { Err(ImportError::TooManyRanks) } else { Ok(()) }
     }
 
     /// A row is printed in three pieces, and anything may come between them.

@@ -8,7 +8,7 @@ use crate::units::Nanos;
 /// Long enough that changing turns costs little, and far shorter than the spells in which a machine's speed changes.
 const TURN: Nanos = Nanos::from_millis(8);
 const CASES_PER_REPEAT: usize = 2;
-const MOST_REPEATS: usize = 4;
+const MAX_REPEATS: usize = 4;
 const UNKNOWN_BATCH: Nanos = Nanos::from_millis(2);
 
 /// One stretch of a round: for each variant, its own ids of the same cases.
@@ -45,9 +45,8 @@ pub fn round(profiles: &[Profile]) -> Vec<Stretch> {
 
 /// A stretch of many quick cases costs no more than one of a single slow case, and tells more. So it is taken more often.
 pub fn repeated(stretches: Vec<Stretch>) -> Vec<Stretch> {
-    let times = |stretch: &Stretch| {
-        stretch.iter().map(Vec::len).max().unwrap_or(0).div_ceil(CASES_PER_REPEAT).min(MOST_REPEATS)
-    };
+    let times =
+        |stretch: &Stretch| stretch.iter().map(Vec::len).max().unwrap_or(0).div_ceil(CASES_PER_REPEAT).min(MAX_REPEATS);
     stretches
         .into_iter()
         .flat_map(|stretch| {

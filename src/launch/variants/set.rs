@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::contender::Contender;
 use super::schedule::{self, balanced_order};
 use super::stage::Stage;
+use super::variant_job::VariantJob;
 use crate::launch::running::Running;
 use crate::model::{CaseId, Plan, Profile, Turn, Workload};
 
@@ -13,17 +13,17 @@ use crate::model::{CaseId, Plan, Profile, Turn, Workload};
 pub const JOINING_TOGETHER: Duration = Duration::from_secs(30);
 /// Launches differ more than paired rounds do, so many short launches tell more than a few long ones.
 const USUAL_ROUNDS: usize = 4;
-const FEWEST_ROUNDS: usize = 3;
+const MIN_ROUNDS: usize = 3;
 /// A long run is spread over about this many launches.
 const LAUNCHES_IN_A_LONG_RUN: u32 = 35;
 
 /// Given each variant's results so far, it names the variants and cases that need no more turns.
-pub type Referee = fn(&[Profile]) -> Vec<(usize, CaseId)>;
+pub type Pruner = fn(&[Profile]) -> Vec<(usize, CaseId)>;
 
 /// The jobs, in the order of their variants.
 pub struct Set<'a> {
     stage: &'a Stage<'a>,
-    members: Vec<&'a Contender>,
+    members: Vec<&'a VariantJob>,
     running: Vec<Running<'a>>,
 }
 
@@ -33,15 +33,15 @@ fn has_come_to_rest(running: &Running) -> bool {
 
 impl<'a> Set<'a> {
     /// Starts the jobs and has each allocate its buffers. Links are measured in the first launch only.
-    pub fn start(stage: &'a Stage, members: &[&'a Contender], launch: usize, patience: Option<Duration>) -> Self {
-        let start = |contender: &&'a Contender| {
-            let mut config = contender.config.clone();
+    pub fn start(stage: &'a Stage, members: &[&'a VariantJob], launch: usize, patience: Option<Duration>) -> Self {
+        let start = |variant: &&'a VariantJob| {
+            let mut config = variant.config.clone();
             if let Some(plan) = config.plan.as_mut().filter(|plan| launch > 0 && plan.workloads.len() > 1) {
                 plan.workloads.retain(|&workload| workload != Workload::Links);
             }
-            stage.collector.start(&contender.launcher, config, &contender.shared, false)
+            stage.collector.start(&variant.launcher, config, &variant.shared, false)
         };
-        let members: Vec<&Contender> = members.iter().copied().filter(|_| !stage.is_stopped()).collect();
+        let members: Vec<&VariantJob> = members.iter().copied().filter(|_| !stage.is_stopped()).collect();
         let mut set = Self { stage, running: members.iter().map(start).collect(), members };
         let mut first_joined = None;
         stage.wait(&mut set.running, |running| {
@@ -63,14 +63,14 @@ impl<'a> Set<'a> {
     }
 
     /// The variants that are not up, or lack their GPUs, each with the reason.
-    pub fn troubled(&self) -> Vec<(&'a Contender, String)> {
-        let trouble = |(&contender, running): (&&'a Contender, &Running)| {
-            let of_profile = contender.shared.read(|profile| {
+    pub fn troubled(&self) -> Vec<(&'a VariantJob, String)> {
+        let trouble = |(&variant, running): (&&'a VariantJob, &Running)| {
+            let of_profile = variant.shared.read(|profile| {
                 let finding = profile.findings.first().map(|finding| finding.message.clone());
                 finding.or_else(|| profile.latest().job.ranks.iter().find_map(|rank| rank.gpu_error.clone()))
             });
             let is_late = (!running.tracker.is_asleep()).then(|| "its job did not start while theirs ran".into());
-            Some((contender, running.tracker.refusal.clone().or(of_profile).or(is_late)?))
+            Some((variant, running.tracker.refusal.clone().or(of_profile).or(is_late)?))
         };
         self.members.iter().zip(&self.running).filter_map(trouble).collect()
     }
@@ -86,20 +86,20 @@ impl<'a> Set<'a> {
 
     /// An empty one for a job that has failed.
     fn profiles(&self) -> Vec<Profile> {
-        let own = |(contender, running): (&&Contender, &Running)| {
-            if running.tracker.is_asleep() { contender.shared.read(Profile::clone) } else { Profile::default() }
+        let own = |(variant, running): (&&VariantJob, &Running)| {
+            if running.tracker.is_asleep() { variant.shared.read(Profile::clone) } else { Profile::default() }
         };
         self.members.iter().zip(&self.running).map(own).collect()
     }
 
     /// Gives out the turns of one launch, and ends it.
-    pub fn measure(mut self, plan: &Plan, launch: usize, referee: Option<Referee>) {
+    pub fn measure(mut self, plan: &Plan, launch: usize, pruner: Option<Pruner>) {
         let began = Instant::now();
         for round in 0.. {
             let stretches = schedule::round(&self.profiles());
             let is_enough = match began.elapsed() {
                 _ if plan.calls.is_some() => false,
-                spent if spent > self.stage.length / 4 => round >= FEWEST_ROUNDS,
+                spent if spent > self.stage.length / 4 => round >= MIN_ROUNDS,
                 spent => round >= USUAL_ROUNDS && spent > self.stage.length / LAUNCHES_IN_A_LONG_RUN,
             };
             if stretches.is_empty() || is_enough || self.stage.is_stopped() {
@@ -114,7 +114,7 @@ impl<'a> Set<'a> {
                         self.give(index, Turn::Cases(cases));
                     }
                 }
-                for (index, case) in referee.into_iter().flat_map(|referee| referee(&self.profiles())) {
+                for (index, case) in pruner.into_iter().flat_map(|pruner| pruner(&self.profiles())) {
                     self.members[index].shared.change(|profile| Arc::make_mut(&mut profile.cases[case]).settled = true);
                 }
             }
@@ -130,8 +130,8 @@ impl<'a> Set<'a> {
     pub fn end(mut self) {
         self.running.iter_mut().for_each(|one| one.tracker.dismiss());
         self.stage.wait(&mut self.running, |running| running.iter().all(Running::is_over));
-        for (contender, running) in self.members.iter().zip(&mut self.running) {
-            contender.refusal.replace(running.tracker.refusal.take());
+        for (variant, running) in self.members.iter().zip(&mut self.running) {
+            variant.refusal.replace(running.tracker.refusal.take());
         }
     }
 }

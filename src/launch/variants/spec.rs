@@ -6,7 +6,7 @@ use crate::launch::launcher::harmless_command;
 use crate::model::{Variant, is_tuning_variable, without_secrets};
 use crate::text::printable;
 
-const MOST_VARIANTS: usize = 64;
+const MAX_VARIANTS: usize = 64;
 
 /// One variant as the user gave it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -69,7 +69,7 @@ impl VariantSpec {
         let mut names = BTreeSet::new();
         match all.iter().find(|variant| !names.insert(&variant.name)) {
             Some(twin) => Err(format!("two variants are named '{}'", twin.name)),
-            None if all.len() > MOST_VARIANTS => Err(format!("that is more than {MOST_VARIANTS} variants")),
+            None if all.len() > MAX_VARIANTS => Err(format!("that is more than {MAX_VARIANTS} variants")),
             None => Ok(all),
         }
     }

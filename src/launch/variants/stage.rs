@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use super::contender::{self, Contender};
+use super::variant_job::{self, VariantJob};
 use crate::launch::collector::Collector;
 use crate::launch::running::Running;
 use crate::model::{Activity, Command, Ending};
-use crate::stats::Spacing;
+use crate::stats::Throttle;
 
 const PUBLISHING_PERIOD: Duration = Duration::from_millis(200);
 
@@ -16,24 +16,24 @@ pub struct Stage<'a> {
     pub collector: &'a Collector<'a>,
     /// How long the whole run is meant to take.
     pub length: Duration,
-    contenders: &'a [Contender],
+    variants: &'a [VariantJob],
     /// Moved on by each pause, so that pauses cost no measuring.
     began: Cell<Instant>,
     next_publishing: Cell<Instant>,
-    spacing: Spacing,
+    throttle: Throttle,
     is_paused: Cell<bool>,
 }
 
 impl<'a> Stage<'a> {
-    pub fn new(collector: &'a Collector<'a>, contenders: &'a [Contender], length: Duration) -> Self {
+    pub fn new(collector: &'a Collector<'a>, variants: &'a [VariantJob], length: Duration) -> Self {
         let now = Cell::new(Instant::now());
         Self {
             collector,
             length,
-            contenders,
+            variants,
             began: now.clone(),
             next_publishing: now,
-            spacing: Spacing::new(20),
+            throttle: Throttle::new(20),
             is_paused: Cell::new(false),
         }
     }
@@ -53,15 +53,17 @@ impl<'a> Stage<'a> {
     pub fn publish(&self) {
         let began = Instant::now();
         self.collector.shared.change(|profile| {
-            contender::merge(self.contenders, profile);
+            variant_job::merge(self.variants, profile);
             profile.elapsed_ns = self.elapsed().into();
-            profile.activity = match () {
-                () if self.is_paused.get() => Activity::Paused,
-                () if profile.is_empty() => Activity::Starting,
-                () => Activity::Sweeping,
+            profile.activity = if self.is_paused.get() {
+                Activity::Paused
+            } else if profile.is_empty() {
+                Activity::Starting
+            } else {
+                Activity::Sweeping
             };
         });
-        self.next_publishing.set(Instant::now() + PUBLISHING_PERIOD.max(self.spacing.after(began.elapsed())));
+        self.next_publishing.set(Instant::now() + PUBLISHING_PERIOD.max(self.throttle.after(began.elapsed())));
     }
 
     /// Listens to the jobs, and to the user, until `is_done`.

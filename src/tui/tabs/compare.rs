@@ -22,7 +22,7 @@ use crate::units::three_digits;
 pub fn comparison(analysis: &Analysis, selection: &Selection, turn: usize) -> Option<Comparison> {
     let (own, all) = (selection.series, &selection.panel.series);
     let mut rivals: Vec<usize> = (0..all.len()).filter(|&index| index != selection.series_index).collect();
-    // NCCL is held against the best of the rest first.
+    // NCCL is compared with the best of the rest first.
     if own.first().key.backend.is_nccl() {
         let peak = |index: usize| all[index].peak().map_or(0.0, |(rate, _)| rate.0);
         rivals.sort_by(|&a, &b| peak(b).total_cmp(&peak(a)));

@@ -6,7 +6,7 @@ use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Widget, Wrap};
 use unicode_width::UnicodeWidthStr;
 
-use crate::analysis::{Analysis, Fitness, HostVerdict, Timeline, Unit};
+use crate::analysis::{Analysis, HostStatus, HostVerdict, Timeline, Unit};
 use crate::model::Severity;
 use crate::text::joined;
 use crate::tui::charts;
@@ -20,7 +20,7 @@ use crate::tui::widgets::{boxed, explain};
 pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: &mut Buffer) {
     let hosts: Vec<&HostVerdict> =
         analysis.verdicts.iter().filter(|host| dashboard.matches(&format!("{} {}", host.name, host.verdict))).collect();
-    let title = format!("Hosts: {}", analysis.tally());
+    let title = format!("Hosts: {}", analysis.host_counts());
     if hosts.is_empty() {
         let reason = if analysis.verdicts.is_empty() { "No host is known." } else { "No host matches the filter." };
         return explain(reason, boxed("Hosts", dashboard.filter.value(), area, buffer), buffer);
@@ -50,9 +50,9 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
     let row = |index: usize| {
         let host = hosts[index];
         let (style, mark) = match host.verdict {
-            Fitness::Fail => theme::severity(Severity::Error),
-            Fitness::Untested => (theme::severity(Severity::Warning).0, "?"),
-            Fitness::Pass => (GOOD, "✓"),
+            HostStatus::Fail => theme::severity(Severity::Error),
+            HostStatus::Untested => (theme::severity(Severity::Warning).0, "?"),
+            HostStatus::Pass => (GOOD, "✓"),
         };
         vec![
             text(&host.name),
@@ -64,7 +64,9 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
     };
     grid::draw(&columns, hosts.len(), Some(selected), row, inside, buffer);
     Paragraph::new(reasons).wrap(Wrap { trim: true }).render(boxed(&hosts[selected].name, "", detail, buffer), buffer);
-    timeline.iter().for_each(|timeline| draw_timeline(timeline, analysis, below, buffer));
+    if let Some(timeline) = &timeline {
+        draw_timeline(timeline, analysis, below, buffer);
+    }
 }
 
 fn draw_timeline(timeline: &Timeline, analysis: &Analysis, area: Rect, buffer: &mut Buffer) {

@@ -66,7 +66,7 @@ fn draw_map(dashboard: &Dashboard, found: CaseInLaunch, ranking: &RankRanking, a
 /// Each group's own time, where several ran at once. Returns what is left of the area.
 fn draw_groups(found: CaseInLaunch, area: Rect, buffer: &mut Buffer) -> Rect {
     let groups = found.group_times();
-    let Some(&(_, quickest)) = groups.last() else { return area };
+    let Some(&(_, fastest)) = groups.last() else { return area };
     let height = (groups.len() + 3).min(usize::from(area.height) / 2) as u16;
     let [own, rest] = Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]).areas(area);
     let inside = boxed("Groups, slowest first", &counted(groups.len(), "group"), own, buffer);
@@ -76,7 +76,7 @@ fn draw_groups(found: CaseInLaunch, area: Rect, buffer: &mut Buffer) -> Rect {
         let (members, time) = groups[index];
         vec![
             text(time),
-            text(format!("{:.2}x", time.ratio_to(quickest))),
+            text(format!("{:.2}x", time.ratio_to(fastest))),
             text(printable(&found.launch.job.locate(members))),
         ]
     };

@@ -109,7 +109,7 @@ fn draw_shares(analysis: &Analysis, time: &JobTime, area: Rect, buffer: &mut Buf
         share(format!("{} collectives", SERIES[0].1), time.collectives, collectives),
         share("    just waiting".into(), time.share_of(time.waiting), collectives),
         share(format!("{} point-to-point", SERIES[1].1), time.point_to_point, point_to_point),
-        share("  elsewhere".into(), time.elsewhere(), MUTED),
+        share("  elsewhere".into(), time.outside_calls(), MUTED),
     ];
     let last = time
         .last
@@ -144,7 +144,7 @@ pub fn draw_ranks(dashboard: &mut Dashboard, analysis: &Analysis, watched: &Watc
         let of_calls = [
             text(number),
             text(printable(host(number))),
-            text(percent(rank.elsewhere())).style(STRONG),
+            text(percent(rank.outside_calls())).style(STRONG),
             collectives,
             point_to_point,
             cell(rank.last_share().map(percent)),

@@ -79,7 +79,9 @@ impl Plot {
             for (index, point) in points.iter().enumerate() {
                 let before = &points[index.saturating_sub(1)];
                 join((before.x, before.y), (point.x, point.y));
-                point.spread.into_iter().for_each(|(low, high)| join((point.x, low), (point.x, high)));
+                if let Some((low, high)) = point.spread {
+                    join((point.x, low), (point.x, high));
+                }
             }
         }
     }

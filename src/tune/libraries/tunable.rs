@@ -31,7 +31,7 @@ pub trait Tunable {
     fn settings(&self, rules: &[Rule], folder: &Path, purpose: &str) -> Settings;
 
     /// The control variables with which a new communicator takes this choice, where a running job can set them. All
-    /// choices then race in one launch.
+    /// choices are then measured in one launch.
     fn parameters(&self, _: &Curve, _: &Choice) -> Option<Vec<(String, i32)>> {
         None
     }

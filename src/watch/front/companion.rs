@@ -1,4 +1,4 @@
-//! The keeper's process. Beside a front end it also holds the job's output.
+//! The profile writer's process. Beside a front end it also holds the job's output.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, OwnedFd, RawFd};
@@ -10,24 +10,24 @@ use std::sync::Arc;
 use std::sync::mpsc::{Sender, SyncSender, channel, sync_channel};
 use std::time::Duration;
 
-use collscope_watch::segment::KEEPER_SUFFIX;
+use collscope_watch::segment::PROFILE_WRITER_SUFFIX;
 use serde::{Deserialize, Serialize};
 
 use super::held_output::HeldOutput;
 use crate::model::Profile;
 use crate::watch::host::lifeline::Lifeline;
-use crate::watch::keeper::{self, KeeperConfig, Outcome, Save, Tidings};
+use crate::watch::profile_writer::{self, Outcome, ProfileWriterConfig, Save, Tidings};
 use crate::watch::{raw, starter};
 use crate::{store, wire};
 
-/// What the keeper's process is started with.
+/// What the profile writer's process is started with.
 #[derive(Serialize, Deserialize)]
 pub struct CompanionConfig {
-    pub keeper: KeeperConfig,
+    pub profile_writer: ProfileWriterConfig,
     pub role: Role,
 }
 
-/// Whom the keeper serves.
+/// Whom the profile writer serves.
 #[derive(Serialize, Deserialize)]
 pub enum Role {
     /// Its stdin is a socket to the front end. The descriptors of held output are the terminal's and the spool's.
@@ -55,28 +55,30 @@ pub enum Update {
     Flushed,
 }
 
-/// Under the user's own launcher: the keeper's socket.
+/// Under the user's own launcher: the profile writer's socket.
 pub fn claim_socket(folder: &Path) -> io::Result<OwnedFd> {
-    let address = SocketAddr::from_abstract_name(starter::socket_name(folder) + KEEPER_SUFFIX)?;
+    let address = SocketAddr::from_abstract_name(starter::socket_name(folder) + PROFILE_WRITER_SUFFIX)?;
     Ok(UnixListener::bind_addr(&address)?.into())
 }
 
-/// Starts a keeper for the rank that this process is about to become.
-pub fn start_beside_first_rank(keeper: KeeperConfig, socket: OwnedFd, is_ascii: bool) -> io::Result<()> {
-    let config = CompanionConfig { keeper, role: Role::BesideFirstRank { pid: std::process::id(), is_ascii } };
-    raw::detach(raw::side_process("keeper", Vec::new()).arg(wire::to_word(&config)).stdin(socket).stdout(Stdio::null()))
+/// Starts a profile writer for the rank that this process is about to become.
+pub fn start_beside_first_rank(profile_writer: ProfileWriterConfig, socket: OwnedFd, is_ascii: bool) -> io::Result<()> {
+    let config = CompanionConfig { profile_writer, role: Role::BesideFirstRank { pid: std::process::id(), is_ascii } };
+    raw::detach(
+        raw::side_process("profile-writer", Vec::new()).arg(wire::to_word(&config)).stdin(socket).stdout(Stdio::null()),
+    )
 }
 
-/// The whole life of the keeper's process. `summarise` is for where there is no front end to do that.
+/// The whole life of the profile writer's process. `summarise` is for where there is no front end to do that.
 pub fn serve(config: &CompanionConfig, save: Save, summarise: fn(Outcome, bool)) -> io::Result<()> {
-    let _ = rustix::thread::set_name(c"watch-keeper");
+    let _ = rustix::thread::set_name(c"watch-profile");
     let socket = io::stdin().as_fd().try_clone_to_owned()?;
     match config.role {
         Role::BesideFirstRank { pid, is_ascii } => {
             let (sender, tidings) = channel();
             await_first_rank(pid, socket.into(), &sender);
-            let tell_all = |_: &Profile, news: Vec<String>| news.iter().for_each(|line| keeper::tell(line));
-            summarise(keeper::keep(&config.keeper, &tidings, save, tell_all)?, is_ascii);
+            let tell_all = |_: &Profile, news: Vec<String>| news.iter().for_each(|line| profile_writer::tell(line));
+            summarise(profile_writer::keep(&config.profile_writer, &tidings, save, tell_all)?, is_ascii);
             Ok(())
         }
         Role::BesideFrontEnd { held } => {
@@ -90,7 +92,7 @@ pub fn serve(config: &CompanionConfig, save: Save, summarise: fn(Outcome, bool))
                     socket.write_all(&[wire::to_word(&update).as_bytes(), &store::to_json(&profile), b""].join(&b'\n'))
                 })
             });
-            let outcome = assist(&config.keeper, held, orders, updates, save);
+            let outcome = assist(&config.profile_writer, held, orders, updates, save);
             let _ = sending.join();
             outcome
         }
@@ -116,10 +118,10 @@ fn await_first_rank(pid: u32, socket: UnixListener, sender: &Sender<Tidings>) {
     });
 }
 
-/// The keeper's work for a front end, which does it itself if the keeper dies.
+/// The profile writer's work for a front end, which does it itself if the profile writer dies.
 #[expect(clippy::needless_pass_by_value, reason = "dropping `updates` ends them")]
 pub fn assist(
-    config: &KeeperConfig,
+    config: &ProfileWriterConfig,
     held: Option<Arc<HeldOutput>>,
     mut orders: impl Iterator<Item = Order> + Send + 'static,
     updates: SyncSender<(Update, Profile)>,
@@ -148,10 +150,10 @@ pub fn assist(
         if held.as_ref().is_some_and(|held| held.is_holding()) {
             let _ = updates.try_send((Update::Running { notice: news.pop() }, profile.clone()));
         } else {
-            news.iter().for_each(|line| keeper::tell(line));
+            news.iter().for_each(|line| profile_writer::tell(line));
         }
     };
-    let Outcome { profile, saved_at } = keeper::keep(config, &tidings, save, show)?;
+    let Outcome { profile, saved_at } = profile_writer::keep(config, &tidings, save, show)?;
     let _ = updates.send((Update::Saved(saved_at), profile));
     if let Some((held, passing)) = held.as_ref().zip(passing.as_ref()) {
         held.await_flush(|| passing.is_finished());

@@ -16,13 +16,13 @@ use rustix::termios::{OptionalActions, OutputModes, tcgetattr, tcgetwinsize, tcs
 use crate::model::Profile;
 
 /// Beyond this, the dashboard leaves. Beyond twice this, the job waits until it has.
-const MOST_HELD: u64 = 32 << 20;
+const MAX_HELD: u64 = 32 << 20;
 /// The dashboard's log gets at most this much at a time, and only the start of a long line.
-const MOST_FOR_LOG: u64 = 256 << 10;
+const MAX_FOR_LOG: u64 = 256 << 10;
 const LONGEST_LINE: usize = 2000;
 const TICK: Duration = Duration::from_millis(20);
 
-/// The front end and the keeper both have these files, so that either can go on without the other.
+/// The front end and the profile writer both have these files, so that either can go on without the other.
 pub struct HeldOutput {
     pub terminal: File,
     pub spool: File,
@@ -61,7 +61,7 @@ impl HeldOutput {
     }
 
     pub fn needs_terminal(&self) -> bool {
-        self.length() > MOST_HELD
+        self.length() > MAX_HELD
     }
 
     pub fn release(&self) {
@@ -77,7 +77,7 @@ impl HeldOutput {
         let (mut buffer, mut held) = (vec![0; 1 << 16], self.length());
         let mut unspooled = Vec::new();
         while self.is_holding() {
-            let has_room = held < 2 * MOST_HELD && unspooled.is_empty();
+            let has_room = held < 2 * MAX_HELD && unspooled.is_empty();
             match has_room.then(|| self.read(&mut buffer)).flatten() {
                 Some(bytes) if self.spool.write_all_at(bytes, held).is_ok() => held += bytes.len() as u64,
                 Some(bytes) => unspooled = bytes.into(),
@@ -119,7 +119,7 @@ impl HeldOutput {
     /// Adds the whole lines from `offset` on to the profile's log, and moves that past them.
     pub fn add_to_log(&self, profile: &mut Profile, offset: &mut u64) {
         let length = self.length();
-        *offset = length.saturating_sub(MOST_FOR_LOG).max(*offset);
+        *offset = length.saturating_sub(MAX_FOR_LOG).max(*offset);
         let mut bytes = vec![0; length.saturating_sub(*offset) as usize];
         if self.spool.read_exact_at(&mut bytes, *offset).is_ok() {
             for line in bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n")) {

@@ -1,4 +1,4 @@
-//! The front end's handle on a job that it has started, and on that job's keeper.
+//! The front end's handle on a job that it has started, and on that job's profile writer.
 
 pub mod command;
 pub mod companion;
@@ -20,7 +20,7 @@ use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process};
 
-use super::keeper::{KeeperConfig, Save, Tidings};
+use super::profile_writer::{ProfileWriterConfig, Save, Tidings};
 use super::raw;
 use super::state::wall_clock;
 use crate::model::{Ending, Profile};
@@ -39,7 +39,7 @@ pub struct Job(Arc<Shared>);
 
 struct Shared {
     pid: u32,
-    /// To the keeper, and to this process's own stand-in for it.
+    /// To the profile writer, and to this process's own stand-in for it.
     orders: Mutex<(UnixStream, Sender<Order>)>,
     held: Option<Arc<HeldOutput>>,
     news: Mutex<News>,
@@ -61,14 +61,14 @@ impl Job {
     /// Call this before any thread is started. `signals` then gets those that ask for the end.
     pub fn start(
         mut command: Command,
-        config: KeeperConfig,
+        config: ProfileWriterConfig,
         has_dashboard: bool,
         signals: Signals,
         save: Save,
     ) -> io::Result<Self> {
         let witnesses = forwarding::hold_signals();
         let (held, jobs_terminal) = has_dashboard.then(HeldOutput::create).transpose()?.unzip();
-        let socket = start_keeper(&config, held.as_ref())?;
+        let socket = start_profile_writer(&config, held.as_ref())?;
         if let Some(terminal) = jobs_terminal {
             if io::stderr().is_terminal() {
                 command.stderr(terminal.try_clone()?);
@@ -121,7 +121,7 @@ impl Job {
         status.is_none()
     }
 
-    fn hear(&self, socket: UnixStream, config: &KeeperConfig, orders: Receiver<Order>, save: Save) {
+    fn hear(&self, socket: UnixStream, config: &ProfileWriterConfig, orders: Receiver<Order>, save: Save) {
         let mut lines = BufReader::new(socket).split(b'\n').map_while(Result::ok);
         while let Some((update, json)) = lines.next().and_then(wire::from_word).zip(lines.next()) {
             self.take(update, store::parse(&json).ok());
@@ -156,7 +156,9 @@ impl Job {
     pub fn changed(&self) -> Option<Profile> {
         let News { profile, log: (log, offset), .. } = &mut *self.0.news.lock();
         let profile = profile.take()?;
-        self.0.held.iter().for_each(|held| held.add_to_log(log, offset));
+        if let Some(held) = &self.0.held {
+            held.add_to_log(log, offset);
+        }
         Some(Profile { log: log.log.clone(), log_lines: log.log_lines, ..profile })
     }
 
@@ -219,11 +221,11 @@ impl Job {
 }
 
 /// Returns the socket for orders.
-fn start_keeper(config: &KeeperConfig, held: Option<&HeldOutput>) -> io::Result<UnixStream> {
+fn start_profile_writer(config: &ProfileWriterConfig, held: Option<&HeldOutput>) -> io::Result<UnixStream> {
     let (socket, its_socket) = UnixStream::pair()?;
     let held = held.map(|held| [&held.terminal, &held.spool].map(AsRawFd::as_raw_fd));
-    let config = CompanionConfig { keeper: config.clone(), role: Role::BesideFrontEnd { held } };
-    let mut command = raw::side_process("keeper", held.into_iter().flatten().collect());
+    let config = CompanionConfig { profile_writer: config.clone(), role: Role::BesideFrontEnd { held } };
+    let mut command = raw::side_process("profile-writer", held.into_iter().flatten().collect());
     command.arg(wire::to_word(&config)).stdin(OwnedFd::from(its_socket));
     // If it cannot start, the front end finds the socket closed and does its work.
     let _ = command.stdout(if held.is_some() { Stdio::inherit() } else { Stdio::null() }).spawn();

@@ -159,7 +159,9 @@ impl Writer {
     fn add_starter(&mut self, pid: u32, mut hello: Hello) {
         let Description { host, gpus, gpu_driver, .. } = &self.description;
         hello.host_name = System::host_name();
-        hello.software.iter_mut().for_each(|software| software.gpu_driver.clone_from(gpu_driver));
+        if let Some(software) = &mut hello.software {
+            software.gpu_driver.clone_from(gpu_driver);
+        }
         if self.state.starters.is_empty() {
             (hello.host, hello.gpus) = (Some(host.clone()), gpus.clone());
         }

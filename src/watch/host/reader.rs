@@ -22,7 +22,7 @@ const POLLING_GAP: u64 = 100_000_000;
 const LAST_CALLS: usize = 16;
 
 /// Of ranks, over the whole job. Up to 256 ranks, that is all pairs.
-const MOST_PAIRS: usize = 1 << 16;
+const MAX_PAIRS: usize = 1 << 16;
 
 /// What has been read of one segment.
 #[derive(Default)]
@@ -177,7 +177,7 @@ fn read_peers(report: &mut Report, segment: &Segment, ranks: usize) {
     };
     report.peers = peers.map(sent).collect();
     report.peers.sort_by_key(|sent| std::cmp::Reverse(sent.bytes));
-    report.peers.truncate((MOST_PAIRS / ranks.max(1)).max(8));
+    report.peers.truncate((MAX_PAIRS / ranks.max(1)).max(8));
 }
 
 fn read_sites(report: &mut Report, segment: &Segment) {

@@ -9,7 +9,7 @@ use strum::Display;
 
 use super::{CaseKey, Overlap, RankTimes};
 
-use crate::stats::{Difference, FEWEST_FOR_INTERVAL, Histogram, Thinned, median, median_interval};
+use crate::stats::{Difference, Histogram, MIN_FOR_INTERVAL, Thinned, median, median_interval};
 
 use crate::units::{Bandwidth, Nanos, Rank};
 
@@ -192,7 +192,7 @@ impl Case {
     pub fn launch_logarithms(&self) -> BTreeMap<usize, f64> {
         let mut launches: Vec<&[Round]> = self.rounds.kept().chunk_by(|a, b| a.launch == b.launch).collect();
         let fewest = launches.iter().rev().skip(1).map(|rounds| rounds.len()).min().unwrap_or(0);
-        launches.pop_if(|last| last.len() < fewest.min(FEWEST_FOR_INTERVAL));
+        launches.pop_if(|last| last.len() < fewest.min(MIN_FOR_INTERVAL));
         let logarithm = |rounds: &[Round]| {
             Some((rounds[0].launch, (median(rounds.iter().map(|round| round.median_ns))?.0.max(1) as f64).ln()))
         };

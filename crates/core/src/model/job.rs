@@ -261,7 +261,9 @@ impl Job {
     pub fn gpu_sharers(&self) -> Vec<Vec<Rank>> {
         let mut users: BTreeMap<&str, Vec<Rank>> = BTreeMap::new();
         for (rank, info) in self.ranks.iter().enumerate() {
-            info.gpu_uuid.iter().for_each(|uuid| users.entry(uuid).or_default().push(rank));
+            if let Some(uuid) = &info.gpu_uuid {
+                users.entry(uuid).or_default().push(rank);
+            }
         }
         let mut sharers: Vec<Vec<Rank>> = users.into_values().filter(|ranks| ranks.len() > 1).collect();
         sharers.sort();

@@ -1,4 +1,4 @@
-//! The link speeds of a profile that the user trusts, for holding another run's hosts against.
+//! The link speeds of a profile that the user trusts, to compare another run's hosts with.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,18 +13,19 @@ pub struct KnownGood {
     pub name: String,
     /// Whether its links are across hosts, rather than within one.
     pub across_hosts: bool,
-    pub ends: Vec<KnownEnd>,
+    pub ends: Vec<KnownPort>,
 }
 
 /// The times of one message, out of or into one host on one rail.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct KnownEnd {
+pub struct KnownPort {
     pub backend: BackendName,
     pub bytes: Bytes,
     pub host: String,
     pub rail: usize,
     pub direction: Direction,
-    pub quickest_ns: Nanos,
+    #[serde(rename = "quickest_ns")]
+    pub fastest_ns: Nanos,
     pub typical_ns: Nanos,
     /// Whether its links stayed within an NVLink domain.
     #[serde(default)]

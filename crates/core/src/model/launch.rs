@@ -6,12 +6,15 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Case, Communicator, End, Ends, Job, LinkMatrix, Phase, RankTimes, Split, Standing, Telemetry, Transport};
+use super::{
+    Case, Communicator, Job, LinkMatrix, Phase, PortDirection, PortStatus, Ports, RankTimes, Split, Telemetry,
+    Transport,
+};
 use crate::collective::dot;
 use crate::stats::{Thinned, median};
 use crate::units::{Bandwidth, Bytes, Nanos, Rank};
 
-const MOST_TRANSPORTS: usize = 200_000;
+const MAX_TRANSPORTS: usize = 200_000;
 const CLOCK_ERRORS_KEPT: usize = 64;
 /// For each backend: of large matrices, and of small ones.
 const SPOT_CHECKS_KEPT: (usize, usize) = (4, 32);
@@ -134,12 +137,12 @@ impl Launch {
             |index: &usize| self.links[*index].backend == matrix.backend && self.links[*index].is_spot_check;
         let earlier: Vec<usize> = (0..self.links.len()).filter(same_kind).collect();
         let size = earlier.last().map_or(1, |&index| self.links[index].links.len().max(1));
-        if earlier.len() >= (2 * LinkMatrix::MOST_LINKS / size).clamp(SPOT_CHECKS_KEPT.0, SPOT_CHECKS_KEPT.1) {
-            let slow_ends = |&index: &usize| -> Vec<End> {
-                let suspects = Ends::of(&self.job, &self.links[index]).suspects().into_iter();
-                suspects.filter(|(_, suspect)| suspect.standing == Standing::Slow).map(|(end, _)| end).collect()
+        if earlier.len() >= (2 * LinkMatrix::MAX_LINKS / size).clamp(SPOT_CHECKS_KEPT.0, SPOT_CHECKS_KEPT.1) {
+            let slow_ports = |&index: &usize| -> Vec<PortDirection> {
+                let suspects = Ports::of(&self.job, &self.links[index]).suspects().into_iter();
+                suspects.filter(|(_, suspect)| suspect.status == PortStatus::Slow).map(|(end, _)| end).collect()
             };
-            let found: Vec<Vec<End>> = earlier.iter().map(slow_ends).collect();
+            let found: Vec<Vec<PortDirection>> = earlier.iter().map(slow_ports).collect();
             let at = |place: usize| self.links[earlier[place]].at_ns.unwrap_or_default().0;
             let worth = |&place: &usize| {
                 let differs = found[place - 1] != found[place] || found[place + 1] != found[place];
@@ -171,7 +174,7 @@ impl Launch {
     }
 
     pub fn add_transport(&mut self, transport: Transport) {
-        if self.transports.len() < MOST_TRANSPORTS && !self.transports.contains(&transport) {
+        if self.transports.len() < MAX_TRANSPORTS && !self.transports.contains(&transport) {
             Arc::make_mut(&mut self.transports).insert(transport);
         }
     }

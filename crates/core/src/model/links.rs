@@ -68,7 +68,7 @@ pub struct Link {
     pub latency_ns: Nanos,
     /// One message, measured while other pairs were too.
     pub time_ns: Nanos,
-    /// The quickest of those messages.
+    /// The fastest of those messages.
     pub min_ns: Option<Nanos>,
     pub samples: u32,
     pub alone: Option<Alone>,
@@ -82,7 +82,7 @@ pub struct Link {
 pub enum Alone {
     /// Of a link that looked slow.
     SuspectNs(Nanos),
-    /// Of a typical link of the same class, to hold the suspects against.
+    /// Of a typical link of the same class, to compare the suspects with.
     ReferenceNs(Nanos),
 }
 
@@ -170,7 +170,7 @@ impl Link {
     }
 }
 
-/// The links of one class, quickest first by their first measurement.
+/// The links of one class, fastest first by their first measurement.
 pub struct ClassOfLinks<'a> {
     pub class: LinkClass,
     pub links: Vec<&'a Link>,
@@ -191,7 +191,7 @@ impl<'a> ClassOfLinks<'a> {
 }
 
 /// The link a quarter of the way down, so that the norm holds where most links touch one bad host. Where most cross a
-/// bad switch, it is the typical host's quickest link instead.
+/// bad switch, it is the typical host's fastest link instead.
 fn norm_across_hosts(job: &Job, quickest_first: &[&Link]) -> usize {
     let mut seen = BTreeSet::new();
     let firsts: Vec<usize> =
@@ -203,11 +203,11 @@ fn norm_across_hosts(job: &Job, quickest_first: &[&Link]) -> usize {
 
 impl LinkMatrix {
     /// A larger job goes rail by rail.
-    pub const MOST_RANKS: usize = 128;
+    pub const MAX_RANKS: usize = 128;
     /// A shorter message times latency, which varies too much between healthy pairs.
     pub const SHORTEST_JUDGED: Bytes = Bytes(64 * KIB);
     /// Bounds the profile's size. It is every pair of 256 hosts.
-    pub const MOST_LINKS: usize = 65_536;
+    pub const MAX_LINKS: usize = 65_536;
 
     pub fn new(run: u32, backend: Backend, bytes: Bytes, endpoints: Vec<Rank>) -> Self {
         Self {

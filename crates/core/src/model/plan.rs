@@ -12,8 +12,8 @@ use crate::collective::{DataType, Op, Skew};
 use crate::text::{joined, printable};
 use crate::units::{Bytes, Nanos, Rank};
 
-const MOST_SIZES: usize = 4096;
-const MOST_GRAPH_LAUNCHES: u32 = 100_000;
+const MAX_SIZES: usize = 4096;
+const MAX_GRAPH_LAUNCHES: u32 = 100_000;
 
 /// What one sweep is to measure. Each combination of its lists and sizes is a case.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -159,9 +159,9 @@ impl Plan {
     /// From text such as `0,20`.
     pub fn parse_graph_launches(text: &str) -> Result<Vec<u32>, String> {
         let count = |word: &str| {
-            let launches = word.parse().ok().filter(|&launches| launches <= MOST_GRAPH_LAUNCHES);
+            let launches = word.parse().ok().filter(|&launches| launches <= MAX_GRAPH_LAUNCHES);
             launches.ok_or_else(|| {
-                format!("'{}' is no count of graph launches from 0 to {MOST_GRAPH_LAUNCHES}", printable(word))
+                format!("'{}' is no count of graph launches from 0 to {MAX_GRAPH_LAUNCHES}", printable(word))
             })
         };
         let list = each_once(text, count)?;
@@ -231,8 +231,8 @@ impl Sizes {
             Some(Bytes(0)) => Err("the step (-i) must be at least 1 byte".into()),
             Some(_) if self.last_bytes.is_none() => Err("even steps (-i) need a last size (-e)".into()),
             None if self.factor < 2 => Err("the factor (-f) must be at least 2; for even steps use -i".into()),
-            _ if self.each(Bytes(0)).nth(MOST_SIZES).is_some() => {
-                Err(format!("that is more than {MOST_SIZES} sizes: raise the step (-i) or narrow the range"))
+            _ if self.each(Bytes(0)).nth(MAX_SIZES).is_some() => {
+                Err(format!("that is more than {MAX_SIZES} sizes: raise the step (-i) or narrow the range"))
             }
             _ => Ok(()),
         }

@@ -14,7 +14,7 @@ use crate::text::printable;
 use crate::units::Nanos;
 
 /// Far above the largest machines, which have a few hundred thousand GPUs or cores to a job.
-pub const MOST_RANKS: usize = 1 << 20;
+pub const MAX_RANKS: usize = 1 << 20;
 const LOG_LINES_KEPT: usize = 2000;
 const LOG_LINE_CHARS: usize = 500;
 
@@ -183,7 +183,7 @@ impl Profile {
     /// Whether every index and array length is one that the rest of the program can rely on.
     pub fn is_consistent(&self) -> bool {
         let fits = |case: &Case| {
-            (1..=MOST_RANKS).contains(&case.key.ranks)
+            (1..=MAX_RANKS).contains(&case.key.ranks)
                 && case.rank_times().all(|times| self.launch(times.launch).fits(times, case.key.ranks))
         };
         self.watched.as_ref().is_none_or(|watched| watched.ranks.len() == self.latest().job.ranks.len())

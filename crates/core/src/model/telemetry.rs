@@ -158,7 +158,9 @@ impl Telemetry {
             self.busy_cpu_percent.clone_from(&usage.cpu_percent);
             self.gpus.resize(usage.gpus.len(), GpuSummary::default());
             for (summary, reading) in self.gpus.iter_mut().zip(&usage.gpus) {
-                reading.iter().for_each(|reading| summary.add(reading, case));
+                if let Some(reading) = &reading {
+                    summary.add(reading, case);
+                }
             }
         }
         (self.cpu_percent, self.nics, self.delays) = (usage.cpu_percent, usage.nics, usage.delays);

@@ -146,7 +146,7 @@ impl Watched {
     /// By their share of time outside calls. The first are those that the others wait for.
     pub fn busiest_first(&self) -> Vec<(usize, &WatchedRank)> {
         let mut ranks: Vec<_> = self.heard().collect();
-        ranks.sort_by(|a, b| b.1.elsewhere().total_cmp(&a.1.elsewhere()));
+        ranks.sort_by(|a, b| b.1.outside_calls().total_cmp(&a.1.outside_calls()));
         ranks
     }
 }
@@ -199,13 +199,13 @@ impl WatchedRank {
         [collectives / whole, point_to_point / whole]
     }
 
-    /// The share of its matched collectives in which it clearly arrived last.
+    /// The share of its sampled collectives in which it clearly arrived last.
     pub fn last_share(&self) -> Option<f64> {
         (self.matched_calls > 0).then(|| self.last_arrivals as f64 / self.matched_calls as f64)
     }
 
     /// Its share of time in no call that is timed.
-    pub fn elsewhere(&self) -> f64 {
+    pub fn outside_calls(&self) -> f64 {
         (1.0 - self.shares().iter().sum::<f64>()).max(0.0)
     }
 

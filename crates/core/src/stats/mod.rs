@@ -2,20 +2,20 @@
 
 mod difference;
 mod histogram;
-mod spacing;
 mod thinned;
+mod throttle;
 
 use statrs::distribution::{Binomial, DiscreteCDF};
 
 pub use difference::Difference;
 pub use histogram::Histogram;
-pub use spacing::Spacing;
 pub use thinned::Thinned;
+pub use throttle::Throttle;
 
 use crate::units::Nanos;
 
 /// With fewer values even the lowest and highest do not bracket the median 95% of the time.
-pub const FEWEST_FOR_INTERVAL: usize = 6;
+pub const MIN_FOR_INTERVAL: usize = 6;
 
 pub fn median(values: impl IntoIterator<Item = Nanos>) -> Option<Nanos> {
     median_of(values.into_iter().map(|value| value.0 as f64)).map(|middle| Nanos(middle.round() as u64))
@@ -56,8 +56,8 @@ mod tests {
     fn interval_matches_the_sign_test_tables() {
         let interval = |count: usize| median_interval((1..=count as u64).map(Nanos)).map(|(low, high)| (low.0, high.0));
         assert_eq!(interval(0), None);
-        assert_eq!(interval(FEWEST_FOR_INTERVAL - 1), None);
-        assert_eq!(interval(FEWEST_FOR_INTERVAL), Some((1, 6)));
+        assert_eq!(interval(MIN_FOR_INTERVAL - 1), None);
+        assert_eq!(interval(MIN_FOR_INTERVAL), Some((1, 6)));
         assert_eq!(interval(10), Some((2, 9)));
         assert_eq!(interval(20), Some((6, 15)));
         assert_eq!(interval(100), Some((40, 61)));

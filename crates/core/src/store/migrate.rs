@@ -7,14 +7,14 @@ use serde::Deserialize;
 
 use crate::model::{
     Activity, Alone, BackendName, Case, CaseId, Communicator, ControlReading, Ending, Expectation, Finding, Groups,
-    HeldRound, Job, KnownGood, Launch, Link, LinkMatrix, MOST_RANKS, Origin, Plan, Profile, Skipped, Statistic,
+    HeldRound, Job, KnownGood, Launch, Link, LinkMatrix, MAX_RANKS, Origin, Plan, Profile, Skipped, Statistic,
     Telemetry, Transport, Variant, Vendor, WIDEST_INTERVAL, Watched,
 };
 use crate::stats::Thinned;
 use crate::units::Nanos;
 
 /// The limit of `--launches` when version 1 was written.
-const MOST_LAUNCHES_IN_VERSION_1: usize = 50;
+const MAX_LAUNCHES_IN_VERSION_1: usize = 50;
 
 /// Versions 1 and 2 have the latest launch's fields at the top, and only a count in `launches`.
 #[derive(Deserialize)]
@@ -87,7 +87,7 @@ fn to_version_2(file: &mut OldFile) {
     for matrix in file.links.iter_mut().map(Arc::make_mut) {
         matrix.solo = matrix.links.iter().filter_map(second_measurement).collect();
     }
-    let latest = file.launches.clamp(1, MOST_LAUNCHES_IN_VERSION_1) - 1;
+    let latest = file.launches.clamp(1, MAX_LAUNCHES_IN_VERSION_1) - 1;
     let ranks = file.job.ranks.len();
     file.communicators = vec![Communicator::world(ranks)].into();
     file.launch_ending = file.ending;
@@ -97,7 +97,7 @@ fn to_version_2(file: &mut OldFile) {
         file.links.iter().flat_map(|matrix| &matrix.endpoints).max().map(|last| last.saturating_add(1));
     let measured_ranks = file.cases.first().map_or(ranks.max(most_endpoints.unwrap_or(0)), |case| case.key.ranks);
     let was_refused = latest > 0 && measured_ranks != ranks;
-    let communicators = vec![Communicator::world(measured_ranks.min(MOST_RANKS))].into();
+    let communicators = vec![Communicator::world(measured_ranks.min(MAX_RANKS))].into();
     file.earlier_launches =
         vec![Launch { communicators, ending: Some(Ending::Completed), ..Launch::default() }; latest];
     if was_refused {

@@ -1,7 +1,7 @@
 //! Profile files: written, and read back with clear errors.
 
-mod census;
 mod migrate;
+mod size_limits;
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 
@@ -69,7 +69,7 @@ pub fn read_whole(text: impl Read, known_length: u64) -> Result<Vec<u8>, ReadErr
 }
 
 pub fn parse(json: &[u8]) -> Result<Profile, ReadError> {
-    let parsed = match census::take(json)? {
+    let parsed = match size_limits::check(json)? {
         None => return Err(ReadError::Foreign),
         Some(0) => return Err(ReadError::Damaged("format versions start at 1".into())),
         Some(1) => migrate::from_version_1(json),

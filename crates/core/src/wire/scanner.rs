@@ -10,7 +10,7 @@ use super::frame::{END, Frame, LENGTH_DIGITS, START};
 
 /// A head that has waited for this many newer ones, or that has fitted none of this many tails, has lost its own.
 const HEADS_KEPT: usize = 16;
-const MOST_TAILS_TRIED: usize = 6;
+const MAX_TAILS_TRIED: usize = 6;
 /// Frames can have their first bytes in common. A head that gave no more than these may still be another frame's.
 const COMMON_START: usize = 20;
 const LONGEST_TAG: usize = 100;
@@ -108,7 +108,7 @@ impl Scanner {
         self.heads.retain_mut(|head| {
             head.tails_tried += 1;
             let Some(Splice { frame, from_head, from_tail }) = splice(&head.bytes, inner) else {
-                return head.tails_tried < MOST_TAILS_TRIED;
+                return head.tails_tried < MAX_TAILS_TRIED;
             };
             if !head.is_closed {
                 push_text(&head.bytes[from_head..], pieces);
@@ -117,7 +117,7 @@ impl Scanner {
                 push_text(&inner[..inner.len() - from_tail], pieces);
             }
             push_frame(frame, pieces);
-            from_head <= COMMON_START && head.tails_tried < MOST_TAILS_TRIED
+            from_head <= COMMON_START && head.tails_tried < MAX_TAILS_TRIED
         });
         // Text without a line end may have landed inside the frame, or the cut came right after its start mark.
         let head = if is_opened { inner } else { &[] };

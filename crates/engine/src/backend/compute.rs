@@ -8,15 +8,15 @@ use crate::error::Error;
 use crate::stats::median;
 use crate::units::Nanos;
 
-const FEWEST_PAIRS: u64 = 64;
+const MIN_PAIRS: u64 = 64;
 /// Enough to get from the fewest pairs to any length, as each try may grow the work a hundredfold.
-const MOST_TRIES: usize = 8;
+const MAX_TRIES: usize = 8;
 /// The kernel aims a little over the collective's time, so that there is room to hide all of it.
 const AIM: f64 = 1.05;
 const CLOSE_ENOUGH: f64 = 0.05;
 /// A kernel can hide no more than its own length, so one below this share of the collective's time is timed again.
 const TOO_SHORT: f64 = 0.9;
-const MOST_RETIMINGS: usize = 3;
+const MAX_RETIMINGS: usize = 3;
 
 /// The dot kernel on one processor, with vectors of its own. It goes over them again where they are too short.
 pub trait Kernel {
@@ -35,12 +35,12 @@ pub struct Compute<'a> {
 }
 
 impl Compute<'_> {
-    pub const FIRST_GUESS: u64 = FEWEST_PAIRS;
+    pub const FIRST_GUESS: u64 = MIN_PAIRS;
 
     /// Changes the work until it takes about this long.
     pub fn size_for(&mut self, collective: Nanos) -> Result<(), Error> {
-        for _ in 0..MOST_TRIES {
-            // The quicker of two, so that neither a cold cache nor an interruption decides.
+        for _ in 0..MAX_TRIES {
+            // The faster of two, so that neither a cold cache nor an interruption decides.
             let took = self.run_once()?.min(self.run_once()?);
             if (growth(took, collective) - 1.0).abs() <= CLOSE_ENOUGH {
                 break;
@@ -59,7 +59,7 @@ impl Compute<'_> {
         on_any_rank: impl Fn(bool) -> bool,
     ) -> Result<Timings, Error> {
         let mut timings = timer.time(self)?;
-        for _ in 0..MOST_RETIMINGS {
+        for _ in 0..MAX_RETIMINGS {
             let took = median(timings.times()).unwrap_or_default();
             let is_short = (took.0 as f64) < TOO_SHORT * collective.0 as f64;
             if !on_any_rank(is_short) {
@@ -74,7 +74,7 @@ impl Compute<'_> {
     }
 
     fn resize(&mut self, took: Nanos, collective: Nanos) {
-        self.pairs = ((self.pairs as f64 * growth(took, collective).min(100.0)) as u64).max(FEWEST_PAIRS);
+        self.pairs = ((self.pairs as f64 * growth(took, collective).min(100.0)) as u64).max(MIN_PAIRS);
     }
 
     fn run_once(&mut self) -> Result<Nanos, Error> {

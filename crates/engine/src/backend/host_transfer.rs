@@ -17,7 +17,7 @@ use crate::gpu::{Device, Event, PinnedBuffer, Stream};
 use crate::model::{Memory, Phase, Task};
 use crate::units::{Bytes, Nanos};
 
-const MOST_CHUNKS: usize = 16;
+const MAX_CHUNKS: usize = 16;
 /// A copy must be about this long for its set-up time not to matter.
 const SHORTEST_COPY: usize = 2 << 20;
 
@@ -51,7 +51,7 @@ impl HostTransfer {
             inbound: Stream::new()?,
             staging: Vec::new(),
             began: Event::new()?,
-            events: (0..MOST_CHUNKS).map(events).collect::<Result<_, Error>>()?,
+            events: (0..MAX_CHUNKS).map(events).collect::<Result<_, Error>>()?,
             chunks: 0,
             mpi_time: Duration::ZERO,
         })
@@ -116,7 +116,7 @@ impl Collectives for HostTransfer {
         let (rules, one_element) = (call.arguments().collective.rules(), RankLayout { count: 1, ..rank_layout });
         let blocks = [(rules.input)(one_element).len(), (rules.output)(one_element).len()];
         let block_bytes = rank_layout.count * width;
-        self.chunks = (block_bytes / SHORTEST_COPY).clamp(1, MOST_CHUNKS);
+        self.chunks = (block_bytes / SHORTEST_COPY).clamp(1, MAX_CHUNKS);
         // A chunk's bytes within each block, and where its slices lie, packed, in a staging buffer.
         let chunk_count = self.chunks;
         let slice = |chunk: usize| {

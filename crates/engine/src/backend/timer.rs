@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::model::Phase;
 use crate::units::Nanos;
 
-const MOST_PHASES: usize = 4;
+const MAX_PHASES: usize = 4;
 
 /// Time per call in each phase.
 pub type Phases = Vec<(Phase, Nanos)>;
@@ -120,7 +120,7 @@ impl Timer<'_> {
         let BatchSpec { warmup_calls, samples, window, wants_phases } = self.spec;
         let phases_apart = call.times_phases_apart();
         let mut spans = Vec::with_capacity(samples as usize);
-        let mut phases = Vec::with_capacity(MOST_PHASES * samples as usize);
+        let mut phases = Vec::with_capacity(MAX_PHASES * samples as usize);
         for _ in 0..warmup_calls {
             self.sample(call, 1, false, &mut phases)?;
             phases.clear();

@@ -1,4 +1,4 @@
-//! Holds one rank's samples against the other ranks': who was slowest, and who came last.
+//! Compares one rank's samples with the other ranks': who was slowest, and who came last.
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 

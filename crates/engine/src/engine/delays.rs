@@ -13,7 +13,7 @@ use crate::world::World;
 /// One rank's running counts.
 pub struct DelayMeter {
     pub delays: Delays,
-    /// Ranks of one host are often late together, so across hosts it is hosts that are held against each other.
+    /// Ranks of one host are often late together, so across hosts it is hosts that are compared with each other.
     party: i64,
     core_wait: CoreWait,
     /// Whether the last batch had to share its core.
@@ -50,7 +50,7 @@ impl DelayMeter {
         self.read();
     }
 
-    /// A reading would disturb the quickest calls, so it is taken only where sharing a core has spoilt their times already.
+    /// A reading would disturb the fastest calls, so it is taken only where sharing a core has spoilt their times already.
     #[inline]
     pub fn before_barrier(&self) {
         if self.is_crowded {

@@ -12,7 +12,7 @@ use crate::model::{
 use crate::units::{Bytes, GIB, MIB, Rank};
 
 const USUAL_DOT_PAIRS: u64 = 1 << 28;
-const MOST_CASES: usize = 100_000;
+const MAX_CASES: usize = 100_000;
 
 /// The largest buffer that a backend has room for, and which memory is tightest where.
 pub struct Capacity {
@@ -73,8 +73,8 @@ pub fn expand(plan: &Plan, choices: &[(Workload, Vec<Backend>)], limits: &Limits
             if let Some((task, reason)) = beyond_all.filter(|_| plan.sizes.last_bytes.is_some()) {
                 return Err(format!("{workload} cannot run at {}: {reason}. Lower -e.", task.key.bytes));
             }
-            if expansion.tasks.len() > MOST_CASES {
-                return Err(format!("that is more than {MOST_CASES} cases: ask for fewer sizes, types or roots"));
+            if expansion.tasks.len() > MAX_CASES {
+                return Err(format!("that is more than {MAX_CASES} cases: ask for fewer sizes, types or roots"));
             }
         }
     }

@@ -61,17 +61,18 @@ pub fn curves(plan: &Plan, key: &CaseKey, backends: &[Backend], input_buffers: u
 pub fn check(task: &Task) -> Result<(), Unsupported> {
     let (key, is_nccl) = (&task.key, task.backend.is_nccl());
     let is_overlapped = key.timing == Timing::Overlapped;
-    Err(Unsupported::Combination(match () {
-        () if key.dtype.is_some_and(DataType::is_fp8) && !is_nccl => "only NCCL has 8-bit floats",
-        () if key.skew.is_some() && key.placement == Some(Placement::InPlace) => {
-            "uneven blocks cannot be exchanged in place"
-        }
-        () if is_overlapped && !is_nccl && task.backend.completion() != Completion::Nonblocking => {
-            "overlap needs non-blocking calls, which this backend does not have"
-        }
-        () if is_overlapped && key.graph => "overlap is measured with plain calls, not in a CUDA graph",
-        () => return Ok(()),
-    }))
+    let reason = if key.dtype.is_some_and(DataType::is_fp8) && !is_nccl {
+        "only NCCL has 8-bit floats"
+    } else if key.skew.is_some() && key.placement == Some(Placement::InPlace) {
+        "uneven blocks cannot be exchanged in place"
+    } else if is_overlapped && !is_nccl && task.backend.completion() != Completion::Nonblocking {
+        "overlap needs non-blocking calls, which this backend does not have"
+    } else if is_overlapped && key.graph {
+        "overlap is measured with plain calls, not in a CUDA graph"
+    } else {
+        return Ok(());
+    };
+    Err(Unsupported::Combination(reason))
 }
 
 /// What a reader must know, where the backend has nothing to say.

@@ -173,7 +173,9 @@ impl Gpus {
 
     /// NCCL's next calls are on the communicator of these ranks.
     pub fn follow(&mut self, members: &[Rank]) {
-        self.log.iter_mut().for_each(|log| log.follow(members));
+        if let Some(log) = &mut self.log {
+            log.follow(members);
+        }
     }
 
     /// Starts or stops NCCL's naming of its algorithms, where it can. Stopping returns the last that it named.

@@ -9,7 +9,7 @@ use super::pairs::Pairing;
 use crate::model::{Check, Confirmation, Job, Link, LinkMatrix, LinkUpdate, Plan, Task};
 
 /// A slow end is told from a slow peer by meeting several, so these are measured whatever the budget.
-const FEWEST_PASSES: usize = 2;
+const MIN_PASSES: usize = 2;
 const PASSES_OF_A_SPOT_CHECK: usize = 4;
 /// However short the budget for the first pass, a suspect is worth this much.
 const SHORTEST_TIME_FOR_DOUBTS: Duration = Duration::from_secs(10);
@@ -38,7 +38,7 @@ enum Stage {
 impl LinkSchedule {
     /// `spot_check` counts a long run's spot checks, and is `None` for the matrix that the plan asks for.
     pub fn new(task: Task, run: u32, plan: &Plan, job: &Job, spot_check: Option<usize>) -> Self {
-        let by_rail = job.hosts.len() > 1 && (job.ranks.len() > LinkMatrix::MOST_RANKS || spot_check.is_some());
+        let by_rail = job.hosts.len() > 1 && (job.ranks.len() > LinkMatrix::MAX_RANKS || spot_check.is_some());
         let endpoints = if by_rail { one_rank_per_rail(job, task.backend.memory()) } else { job.ranks_in_host_order() };
         let matrix = LinkMatrix {
             by_rail,
@@ -84,11 +84,11 @@ impl LinkSchedule {
 
     fn after_pass(&mut self, passes: usize, job: &Job) -> Stage {
         let has_room = self.spent < self.budget
-            && self.matrix.links.len() + self.matrix.endpoints.len() <= LinkMatrix::MOST_LINKS
+            && self.matrix.links.len() + self.matrix.endpoints.len() <= LinkMatrix::MAX_LINKS
             && !(self.matrix.is_spot_check && passes >= PASSES_OF_A_SPOT_CHECK);
         // With an odd number of endpoints, each pass leaves one out.
         let players = if self.matrix.by_rail { job.hosts.len() } else { self.matrix.endpoints.len() };
-        let fewest = if job.hosts.len() > 1 { FEWEST_PASSES + players % 2 } else { 1 };
+        let fewest = if job.hosts.len() > 1 { MIN_PASSES + players % 2 } else { 1 };
         let rounds = if has_room || passes < fewest { self.tournament.pass(passes) } else { Vec::new() };
         if rounds.is_empty() {
             self.deadline = self.spent + self.budget.max(SHORTEST_TIME_FOR_DOUBTS);
@@ -144,10 +144,10 @@ impl LinkSchedule {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Backend, CaseKey, Direction, End, Ends, Nic, NicKind, RankInfo, Standing};
+    use crate::model::{Backend, CaseKey, Direction, Nic, NicKind, PortDirection, PortStatus, Ports, RankInfo};
 
     /// Runs a whole schedule on a made-up network. Returns the slow ends, and the number of steps.
-    fn slow_ends(hosts: usize, ports: usize, time: impl Fn(Pair) -> u64) -> (Vec<End>, u64) {
+    fn slow_ports(hosts: usize, ports: usize, time: impl Fn(Pair) -> u64) -> (Vec<PortDirection>, u64) {
         let mut job = Job::example(&vec!["n"; hosts]);
         job.ranks = (0..hosts * ports).map(|rank| RankInfo { host: rank / ports, ..RankInfo::default() }).collect();
         let port =
@@ -160,31 +160,31 @@ mod tests {
             let links = pairs.iter().copied().chain(back).map(|pair| Link::example(pair.0, pair.1, time(pair)));
             schedule.record(links.collect(), false);
         }
-        let suspects = Ends::of(&job, &schedule.matrix).suspects().into_iter();
-        (suspects.filter(|(_, found)| found.standing == Standing::Slow).map(|(end, _)| end).collect(), schedule.steps)
+        let suspects = Ports::of(&job, &schedule.matrix).suspects().into_iter();
+        (suspects.filter(|(_, found)| found.status == PortStatus::Slow).map(|(end, _)| end).collect(), schedule.steps)
     }
 
-    fn sends(host: usize, rail: usize) -> End {
-        End { host, rail, direction: Direction::Sends }
+    fn sends(host: usize, rail: usize) -> PortDirection {
+        PortDirection { host, rail, direction: Direction::Sends }
     }
 
     #[test]
     fn a_small_fault_is_confirmed_and_a_healthy_cluster_costs_nothing_more() {
-        assert_eq!(slow_ends(4, 1, |_| 1000), (vec![], 3));
-        assert_eq!(slow_ends(4, 1, |(from, _)| if from == 2 { 1200 } else { 1000 }), (vec![sends(2, 0)], 3 + 2 * 5));
-        assert_eq!(slow_ends(3, 1, |(from, _)| if from > 0 { 5000 } else { 1000 }).0, [sends(1, 0), sends(2, 0)]);
+        assert_eq!(slow_ports(4, 1, |_| 1000), (vec![], 3));
+        assert_eq!(slow_ports(4, 1, |(from, _)| if from == 2 { 1200 } else { 1000 }), (vec![sends(2, 0)], 3 + 2 * 5));
+        assert_eq!(slow_ports(3, 1, |(from, _)| if from > 0 { 5000 } else { 1000 }).0, [sends(1, 0), sends(2, 0)]);
     }
 
     #[test]
     fn the_one_healthy_host_is_not_blamed_for_what_it_receives() {
-        let found = slow_ends(6, 1, |(from, _)| if from > 0 { 5000 } else { 1000 }).0;
+        let found = slow_ports(6, 1, |(from, _)| if from > 0 { 5000 } else { 1000 }).0;
         assert_eq!(found, [1, 2, 3, 4, 5].map(|host| sends(host, 0)));
     }
 
     #[test]
     fn one_bad_rail_is_found_at_any_size() {
         for hosts in [2, 5, 17, 1024] {
-            let (found, steps) = slow_ends(hosts, 8, |(from, _)| if from == 13 { 2000 } else { 1000 });
+            let (found, steps) = slow_ports(hosts, 8, |(from, _)| if from == 13 { 2000 } else { 1000 });
             assert_eq!(found, [sends(1, 5)], "{hosts} hosts");
             assert!(hosts < 1024 || steps == 8 * 8 + 2 * 3, "{steps}");
         }
@@ -195,7 +195,7 @@ mod tests {
         for (hosts, ports) in [(6, 1), (1024, 8)] {
             let is_behind = |rank: usize| rank / ports < hosts.min(64) / 2;
             assert_eq!(
-                slow_ends(hosts, ports, |(from, to)| if is_behind(from) == is_behind(to) { 1000 } else { 4000 }).0,
+                slow_ports(hosts, ports, |(from, to)| if is_behind(from) == is_behind(to) { 1000 } else { 4000 }).0,
                 []
             );
         }

@@ -10,9 +10,9 @@ use crate::world::World;
 
 /// Healthy TCP loses a few segments as it probes for its rate.
 const LOSSY_SHARE: f64 = 0.01;
-const FEWEST_RESENT: u64 = 10;
+const MIN_RESENT: u64 = 10;
 /// Bounds what rank 0 gathers when the whole fabric is lossy.
-const MOST_PEERS: usize = 32;
+const MAX_PEERS: usize = 32;
 
 /// Every rank calls this. Only rank 0 gets the pairs. `host_of` gives each rank's host.
 pub fn gather(world: &dyn World, host_of: &[usize]) -> Vec<Retransmissions> {
@@ -20,8 +20,8 @@ pub fn gather(world: &dyn World, host_of: &[usize]) -> Vec<Retransmissions> {
     for connection in tcp_connections().into_iter().filter(|connection| connection.local != connection.peer) {
         addresses.insert(connection.local);
         let is_lossy =
-            connection.resent >= FEWEST_RESENT && connection.resent as f64 >= LOSSY_SHARE * connection.segments as f64;
-        if is_lossy && connection.segments > 0 && lossy.len() < MOST_PEERS {
+            connection.resent >= MIN_RESENT && connection.resent as f64 >= LOSSY_SHARE * connection.segments as f64;
+        if is_lossy && connection.segments > 0 && lossy.len() < MAX_PEERS {
             lossy.push((connection.peer, connection.segments, connection.resent));
         }
     }

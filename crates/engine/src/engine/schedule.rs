@@ -2,14 +2,14 @@
 
 use crate::backend::BatchSpec;
 use crate::model::{Plan, Task, Timing, spacing};
-use crate::stats::{FEWEST_FOR_INTERVAL, median, median_interval};
+use crate::stats::{MIN_FOR_INTERVAL, median, median_interval};
 use crate::units::Nanos;
 
 /// A held case is drawn round by round, so its rounds are longer.
 const HELD_BATCH: Nanos = Nanos::from_millis(50);
 /// Keeps keys and the watchdog responsive however many calls were asked for.
 const LONGEST_BATCH: Nanos = Nanos::from_millis(500);
-const MOST_SAMPLES: u64 = 10_000;
+const MAX_SAMPLES: u64 = 10_000;
 /// The calls that nccl-tests queues before it waits.
 const WINDOW: u64 = 20;
 /// A call this long sweeps its buffers out of every cache, so the one before it makes no difference.
@@ -19,7 +19,7 @@ const NEEDS_NO_WARMUP: Nanos = Nanos::from_millis(20);
 const TIGHT: f64 = 0.03;
 /// Cheap cases take at least this many rounds, as a few can agree by luck.
 const USUAL_ROUNDS: usize = 10;
-const MOST_ROUNDS: usize = 24;
+const MAX_ROUNDS: usize = 24;
 /// In batches' worth of time. Past it a case stops at the fewest rounds that give an interval.
 const BUDGET: u64 = 60;
 
@@ -50,12 +50,12 @@ impl StoppingRule {
             let left = total - self.calls % total;
             let window = if is_pipelined { left.min(WINDOW) } else { 1 };
             let share = (total.div_ceil(USUAL_ROUNDS as u64).min(left) / window).min(LONGEST_BATCH.0 / (call * window));
-            (share.clamp(1, MOST_SAMPLES), window)
+            (share.clamp(1, MAX_SAMPLES), window)
         } else {
             let batch = if held { self.batch.max(HELD_BATCH) } else { self.batch };
             let window = if is_pipelined { (10 * batch.0 / call).clamp(2, WINDOW) } else { 1 };
             // The cap grows with the batch, so that quick calls do not make a flood of samples.
-            ((batch.0 / (call * window)).clamp(1, (batch.0 / 10_000).min(MOST_SAMPLES)), window)
+            ((batch.0 / (call * window)).clamp(1, (batch.0 / 10_000).min(MAX_SAMPLES)), window)
         };
         // Buffers that fit in a cache take two calls to settle there.
         let fewest = if call < NEEDS_NO_WARMUP.0 / 8 { 2 } else { 1 };
@@ -75,7 +75,7 @@ impl StoppingRule {
         self.calls += spec.samples * spec.window;
         self.spent.0 +=
             typical.0 * (spec.warmup_calls + spec.samples * spec.window * u64::from(self.task.graph_launches));
-        if self.medians.len() < MOST_ROUNDS {
+        if self.medians.len() < MAX_ROUNDS {
             self.medians.push(typical);
         }
     }
@@ -88,8 +88,8 @@ impl StoppingRule {
             let interval = median_interval(self.medians.iter().copied()).zip(median(self.medians.iter().copied()));
             interval.is_some_and(|((low, high), middle)| (high.0 - low.0) as f64 <= 2.0 * TIGHT * middle.0 as f64)
         };
-        self.rounds >= MOST_ROUNDS
-            || (self.rounds >= FEWEST_FOR_INTERVAL && self.spent.0 >= BUDGET * self.batch.0)
+        self.rounds >= MAX_ROUNDS
+            || (self.rounds >= MIN_FOR_INTERVAL && self.spent.0 >= BUDGET * self.batch.0)
             || (self.rounds >= USUAL_ROUNDS && is_tight())
     }
 }
@@ -113,8 +113,8 @@ mod tests {
     fn noise_buys_more_rounds_and_long_calls_fewer() {
         let rounds = |time: fn(usize) -> u64| settle(&Plan::example(), Timing::Isolated, time).rounds;
         assert_eq!(rounds(|_| 1000), USUAL_ROUNDS);
-        assert_eq!(rounds(|round| 1000 + 500 * (round as u64 % 2)), MOST_ROUNDS);
-        assert_eq!(rounds(|_| 1_000_000_000), FEWEST_FOR_INTERVAL);
+        assert_eq!(rounds(|round| 1000 + 500 * (round as u64 % 2)), MAX_ROUNDS);
+        assert_eq!(rounds(|_| 1_000_000_000), MIN_FOR_INTERVAL);
     }
 
     #[test]

@@ -90,7 +90,9 @@ impl Worker<'_> {
     fn take<S: Step>(&mut self, step: &S) -> Result<Option<S::Output>, Error> {
         let sits_out = step.task().is_some_and(|task| self.backends.group(task).is_none());
         let output = (!sits_out).then(|| step.run(self)).transpose()?;
-        step.task().into_iter().for_each(|task| self.meet_again(task));
+        if let Some(task) = step.task() {
+            self.meet_again(task);
+        }
         Ok(output)
     }
 

@@ -19,7 +19,7 @@ pub struct Destination {
     pub socket: String,
     pub starter: u32,
     /// Whether this rank keeps the job's profile.
-    pub has_keeper: bool,
+    pub has_profile_writer: bool,
 }
 
 /// `None` outside a watched job. It is read as the process starts, because a program may clear its environment.
@@ -31,7 +31,7 @@ pub fn destination() -> Option<&'static Destination> {
         Some(Destination {
             socket: parts.next()?.into(),
             starter: parts.next()?.parse().ok()?,
-            has_keeper: parts.next().is_some(),
+            has_profile_writer: parts.next().is_some(),
         })
     };
     DESTINATION.get_or_init(read).as_ref()

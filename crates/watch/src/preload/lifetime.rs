@@ -6,11 +6,11 @@ use super::environment::{self, destination};
 use super::loader::variable;
 use super::socket::Socket;
 use super::{mpi, process, references};
-use crate::segment::{KEEPER_SUFFIX, request};
+use crate::segment::{PROFILE_WRITER_SUFFIX, request};
 
 /// Slurm kills the host's writer as soon as the last task has gone, so that task waits this long for the last write.
 const WRITER_PATIENCE_MS: c_int = 3000;
-const KEEPER_PATIENCE_MS: c_int = 10_000;
+const PROFILE_WRITER_PATIENCE_MS: c_int = 10_000;
 
 unsafe extern "C" {
     fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -57,8 +57,8 @@ extern "C" fn end(status: c_int, _: *mut c_void) {
         writer.await_close(WRITER_PATIENCE_MS);
     }
     // After a failure the other ranks may be waiting for the launcher to end them.
-    if is_root && destination.has_keeper && status == 0 && !process::owes_finalize() {
-        Socket::connect(format!("{}{KEEPER_SUFFIX}", destination.socket).as_bytes())
-            .inspect(|keeper| keeper.await_close(KEEPER_PATIENCE_MS));
+    if is_root && destination.has_profile_writer && status == 0 && !process::owes_finalize() {
+        Socket::connect(format!("{}{PROFILE_WRITER_SUFFIX}", destination.socket).as_bytes())
+            .inspect(|profile_writer| profile_writer.await_close(PROFILE_WRITER_PATIENCE_MS));
     }
 }

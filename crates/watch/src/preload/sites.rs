@@ -12,7 +12,7 @@ use super::loader::{self, Module};
 use crate::writer::{Writer, lock, mix};
 
 const TABLE: usize = 8192;
-const MOST_BINDING_FRAMES: usize = 6;
+const MAX_BINDING_FRAMES: usize = 6;
 /// A frame that is larger than this may have a size that varies.
 const LARGEST_FRAME: usize = 8192;
 /// Arm may sign a return address in the bits above these.
@@ -64,7 +64,7 @@ impl Sites {
     /// The site's number, or 0 if there is no room for it. The frame must be one of this thread's.
     #[inline]
     pub fn of(&self, writer: &Writer, mut frame: Frame) -> u16 {
-        for _ in 0..MOST_BINDING_FRAMES {
+        for _ in 0..MAX_BINDING_FRAMES {
             match self.find(frame.return_address).unwrap_or_else(|_| self.learn(writer, frame)) {
                 Place::Site(number) => return number,
                 Place::Binding { size, offset } => {
@@ -150,7 +150,7 @@ fn word_at(address: usize) -> usize {
 
 /// Asks the unwinder how large the frame is, and looks in it for the return address of the next.
 fn measure(frame: Frame) -> Option<Place> {
-    const MOST_FRAMES: usize = 32;
+    const MAX_FRAMES: usize = 32;
     unsafe extern "C" fn add(context: *mut c_void, frames: *mut c_void) -> c_int {
         // SAFETY: the unwinder describes one frame, and hands back the list below.
         unsafe {
@@ -159,7 +159,7 @@ fn measure(frame: Frame) -> Option<Place> {
                 return_address: _Unwind_GetIP(context) & ADDRESS_BITS,
                 stack_pointer: _Unwind_GetCFA(context),
             });
-            c_int::from(frames.len() == MOST_FRAMES)
+            c_int::from(frames.len() == MAX_FRAMES)
         }
     }
     let mut frames: Vec<Frame> = Vec::new();

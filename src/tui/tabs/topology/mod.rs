@@ -23,7 +23,7 @@ use crate::tui::theme::{ACCENT, MUTED};
 use crate::tui::widgets::{boxed, explain, lines};
 
 const VIEWS: [&str; 4] = ["picture", "links", "device matrix", "ring"];
-const LEAST_MAP_HEIGHT: u16 = 8;
+const MIN_MAP_HEIGHT: u16 = 8;
 
 pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: &mut Buffer) {
     if analysis.host_groups.is_empty() {
@@ -63,7 +63,7 @@ fn draw_picture(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buff
     match dashboard.path.len() {
         1 => {
             let rest = cluster::draw(analysis, selected, area, buffer);
-            if !analysis.link_maps.is_empty() && rest.height >= LEAST_MAP_HEIGHT {
+            if !analysis.link_maps.is_empty() && rest.height >= MIN_MAP_HEIGHT {
                 links::draw_map(dashboard, analysis, rest, buffer);
             }
         }

@@ -65,7 +65,9 @@ impl RingPosition {
         for start in (0..block).step_by(block / buffers) {
             let [own, incoming] = [0, 1].map(|steps| part(steps, start, block / buffers));
             if self.order.len() == 1 {
-                inputs.next().into_iter().for_each(|input| output[own.clone()].copy_from_slice(input));
+                if let Some(input) = inputs.next() {
+                    output[own.clone()].copy_from_slice(input);
+                }
                 continue;
             }
             let [own, incoming] = output.get_disjoint_mut([own, incoming]).expect("blocks do not overlap");
@@ -131,7 +133,9 @@ impl RingPosition {
     ) -> Result<(), Error> {
         let (ranks, width, segment) = (self.order.len(), reduction.dtype.width(), self.segment);
         if ranks == 1 {
-            input.into_iter().for_each(|input| output.copy_from_slice(input));
+            if let Some(input) = input {
+                output.copy_from_slice(input);
+            }
             return Ok(());
         }
         let (elements, in_place) = (input.map_or(output.len(), <[u8]>::len) / width, input.is_none());

@@ -48,7 +48,9 @@ impl Director<'_, '_> {
             self.events.send(Event::Links(began));
         }
         let Some(pairing) = schedule.next(&self.job) else {
-            self.spot_checks.iter_mut().for_each(|checks| checks.record_links(schedule.spent));
+            if let Some(checks) = &mut self.spot_checks {
+                checks.record_links(schedule.spent);
+            }
             self.link_schedules.pop_front();
             self.events.send(Event::Links(LinkUpdate::Settled));
             return Ok(());

@@ -21,7 +21,7 @@ use crate::error::Error;
 use crate::model::{
     Activity, CaseId, Command, Communicator, Event, Job, Length, Plan, PlannedCase, PlannedSweep, Task, spacing,
 };
-use crate::stats::Spacing;
+use crate::stats::Throttle;
 use crate::units::MIB;
 
 /// Drift is unknown at first, so clocks are compared soon, and then ever more rarely up to the last period.
@@ -62,10 +62,10 @@ pub struct Director<'a, 'b> {
     leaving: bool,
     next_usage: Instant,
     next_synchronisation: Instant,
-    clock_spacing: Spacing,
+    clock_throttle: Throttle,
     clock_period: Duration,
     next_control: Instant,
-    control_spacing: Spacing,
+    control_throttle: Throttle,
 }
 
 impl<'a, 'b> Director<'a, 'b> {
@@ -98,8 +98,8 @@ impl<'a, 'b> Director<'a, 'b> {
             next_synchronisation: Instant::now(),
             clock_period: SHORTEST_CLOCK_PERIOD,
             next_control: Instant::now(),
-            control_spacing: Spacing::new(50),
-            clock_spacing: Spacing::new(20),
+            control_throttle: Throttle::new(50),
+            clock_throttle: Throttle::new(20),
         }
     }
 
@@ -313,7 +313,7 @@ impl<'a, 'b> Director<'a, 'b> {
         let began = Instant::now();
         if began >= self.next_control {
             self.events.send(Event::Control(self.worker.order(&ReadControl)?));
-            self.next_control = Instant::now() + CONTROL_PERIOD.max(self.control_spacing.after(began.elapsed()));
+            self.next_control = Instant::now() + CONTROL_PERIOD.max(self.control_throttle.after(began.elapsed()));
         }
         Ok(())
     }
@@ -324,7 +324,7 @@ impl<'a, 'b> Director<'a, 'b> {
             self.events.send(Event::ClockError(self.worker.order(&SynchroniseClocks)?));
             // At most a twentieth of the run goes to the clocks.
             self.next_synchronisation =
-                Instant::now() + self.clock_period.max(self.clock_spacing.after(began.elapsed()));
+                Instant::now() + self.clock_period.max(self.clock_throttle.after(began.elapsed()));
             self.clock_period = LONGEST_CLOCK_PERIOD.min(2 * self.clock_period);
         }
         Ok(())

@@ -32,7 +32,9 @@ impl<F: FnMut(&Event) -> Vec<Command>> EventSink for User<F> {
     fn send(&mut self, event: Event) {
         let is_setup = matches!(event, Event::Joined { .. } | Event::Planned(_) | Event::Held(_));
         assert!(self.backlog == 0 || is_setup, "{event:?} was sent to a reader that is behind");
-        (self.answer)(&event).into_iter().for_each(|command| self.commands.send(command).unwrap());
+        for command in (self.answer)(&event) {
+            self.commands.send(command).unwrap();
+        }
         self.events.push(event);
     }
 

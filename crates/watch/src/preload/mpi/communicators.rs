@@ -14,7 +14,7 @@ use crate::calls::Operation;
 use crate::segment::Call;
 use crate::writer::{Sequence, Writer, lock, mix};
 
-const MOST_MEMBERSHIPS_COUNTED: usize = 4096;
+const MAX_MEMBERSHIPS_COUNTED: usize = 4096;
 
 /// One communicator of this process.
 #[derive(Clone, Copy)]
@@ -156,7 +156,7 @@ impl Communicators {
         let facts = if is_copy { parent } else { self.inspect(handle) };
         let by_count = || {
             let (made, kind) = (&mut lock(&self.table).made, mix(facts.members_hash, tag));
-            let has_room = made.len() < MOST_MEMBERSHIPS_COUNTED || made.contains_key(&kind);
+            let has_room = made.len() < MAX_MEMBERSHIPS_COUNTED || made.contains_key(&kind);
             has_room.then(|| mix(kind, *made.entry(kind).and_modify(|count| *count += 1).or_default()))
         };
         self.add(handle, facts, by_parent.or_else(by_count));

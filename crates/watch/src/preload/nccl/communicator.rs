@@ -12,9 +12,9 @@ use crate::calls::{Class, Form, Operation, RowKey, Size, TYPES};
 use crate::segment::{Call, CallCell, Progress, note};
 use crate::writer::{Sequence, Writer, lock};
 
-const MOST_COMMUNICATORS: usize = 1024;
+const MAX_COMMUNICATORS: usize = 1024;
 /// For each communicator. A call that still waits for its kernel behind this many newer ones goes without its time.
-const MOST_QUEUED: usize = 8192;
+const MAX_QUEUED: usize = 8192;
 
 /// One rank's view of a communicator.
 #[derive(Clone, Copy)]
@@ -86,7 +86,7 @@ enum Slot {
     Open(Box<Communicator>),
 }
 
-static SLOTS: [Mutex<Slot>; MOST_COMMUNICATORS] = [const { Mutex::new(Slot::Free) }; _];
+static SLOTS: [Mutex<Slot>; MAX_COMMUNICATORS] = [const { Mutex::new(Slot::Free) }; _];
 
 struct Communicator {
     writer: &'static Writer,
@@ -176,7 +176,7 @@ impl Communicator {
             _ => {}
         }
         // MPI's communicators take their positions from the other end.
-        let sequence = Sequence::new(MOST_COMMUNICATORS - 1 - index);
+        let sequence = Sequence::new(MAX_COMMUNICATORS - 1 - index);
         sequence.restart(hash | 1);
         Some(Self {
             writer,
@@ -244,13 +244,13 @@ impl Communicator {
         let key = self.key(call)?;
         if is_captured {
             self.captures += 1;
-            if self.unreplayed.len() < MOST_QUEUED && self.unreplayed.insert(self.captures) {
+            if self.unreplayed.len() < MAX_QUEUED && self.unreplayed.insert(self.captures) {
                 self.writer.segment.unreplayed.fetch_add(1, Relaxed);
             }
         } else {
             self.writer.count(&self.writer.call(key, None, None));
             self.unlaunched += 1;
-            if self.unlaunched > 8 * MOST_QUEUED {
+            if self.unlaunched > 8 * MAX_QUEUED {
                 self.writer.note(note::NCCL_MISSES_TIMES);
             }
         }
@@ -287,7 +287,7 @@ impl Communicator {
 
     fn add_kernel(&mut self) -> usize {
         while self.kernels.front().is_some_and(Kernel::is_over)
-            || self.queued_parts.max(self.kernels.len()) >= MOST_QUEUED
+            || self.queued_parts.max(self.kernels.len()) >= MAX_QUEUED
         {
             let Some(mut oldest) = self.kernels.pop_front() else { break };
             oldest.share_out(self.writer);

@@ -9,7 +9,7 @@ use crate::model::{Ending, Finding, Kind, Profile, Severity};
 use crate::wire::RankConfig;
 
 /// One variant through all its launches.
-pub struct Contender {
+pub struct VariantJob {
     pub spec: VariantSpec,
     pub launcher: Launcher,
     pub config: RankConfig,
@@ -19,7 +19,7 @@ pub struct Contender {
     lines_passed_on: Cell<u64>,
 }
 
-impl Contender {
+impl VariantJob {
     pub fn new(spec: VariantSpec, launcher: Launcher, config: &RankConfig) -> Self {
         let mut config = RankConfig {
             takes_turns: true,
@@ -53,12 +53,12 @@ impl Contender {
 }
 
 /// Brings the run's profile up to date with its variants' own.
-pub fn merge(contenders: &[Contender], run: &mut Profile) {
+pub fn merge(variants: &[VariantJob], run: &mut Profile) {
     (run.launches, run.cases, run.findings, run.skipped) = Default::default();
-    for contender in contenders {
-        let (name, own) = (&contender.spec.name, contender.shared.read(Profile::clone));
+    for variant in variants {
+        let (name, own) = (&variant.spec.name, variant.shared.read(Profile::clone));
         run.add_variant(name, &own);
-        if let Some(reason) = contender.refusal.borrow().as_ref().filter(|_| own.is_empty()) {
+        if let Some(reason) = variant.refusal.borrow().as_ref().filter(|_| own.is_empty()) {
             let message = format!("Variant {name} could not start: {}.", reason.trim_end_matches('.'));
             run.findings.push(Finding::new(
                 Kind::Incomplete,
@@ -67,7 +67,7 @@ pub fn merge(contenders: &[Contender], run: &mut Profile) {
                 "The other variants went on without it.",
             ));
         }
-        let fresh = own.log_lines.saturating_sub(contender.lines_passed_on.replace(own.log_lines));
+        let fresh = own.log_lines.saturating_sub(variant.lines_passed_on.replace(own.log_lines));
         for line in own.log.iter().skip(own.log.len().saturating_sub(fresh as usize)) {
             run.log_line(&format!("[{name}] {line}"));
         }
@@ -75,11 +75,11 @@ pub fn merge(contenders: &[Contender], run: &mut Profile) {
 }
 
 /// The worst of the variants' endings.
-pub fn ending(contenders: &[Contender]) -> Ending {
-    let of = |contender: &Contender| {
-        let refused = contender.refusal.borrow().as_ref().map(|_| Ending::Incomplete);
-        contender.shared.read(|profile| profile.ending).or(refused).unwrap_or(Ending::Completed)
+pub fn ending(variants: &[VariantJob]) -> Ending {
+    let of = |variant: &VariantJob| {
+        let refused = variant.refusal.borrow().as_ref().map(|_| Ending::Incomplete);
+        variant.shared.read(|profile| profile.ending).or(refused).unwrap_or(Ending::Completed)
     };
 
-    contenders.iter().map(of).max_by_key(|ending| ending.badness()).unwrap_or(Ending::Completed)
+    variants.iter().map(of).max_by_key(|ending| ending.badness()).unwrap_or(Ending::Completed)
 }

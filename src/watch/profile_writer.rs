@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::aggregator::Exit;
 use super::folder::{self, JobFile};
 use super::picture::Picture;
 use super::state::{SHORTEST_PERIOD, wall_clock};
-use super::tally::Exit;
 use crate::model::{Ending, Finding, Kind, Profile, Severity};
 use crate::output::{Output, Replaces};
-use crate::stats::Spacing;
+use crate::stats::Throttle;
 use crate::text::printable;
 use crate::units::{Nanos, Rank};
 
@@ -26,13 +26,13 @@ const CHECKPOINT_PERIOD: Duration = Duration::from_secs(1);
 
 /// Where a job's files are.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct KeeperConfig {
+pub struct ProfileWriterConfig {
     pub folder: PathBuf,
     pub output: PathBuf,
     pub job: JobFile,
 }
 
-/// What the keeper is told of the job.
+/// What the profile writer is told of the job.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Tidings {
     /// The user or a signal has asked for its end, at this time of the wall clock.
@@ -52,7 +52,7 @@ pub struct Outcome {
     pub saved_at: Option<PathBuf>,
 }
 
-struct Keeper {
+struct ProfileWriter {
     lock: Option<File>,
     picture: Picture,
     /// An error where the job has put a file of its own at the profile's path.
@@ -65,12 +65,12 @@ struct Keeper {
 
 /// Returns once the job has ended. `show` gets each profile on the way, with the lines that are news.
 pub fn keep(
-    config: &KeeperConfig,
+    config: &ProfileWriterConfig,
     tidings: &Receiver<Tidings>,
     save: Save,
     mut show: impl FnMut(&Profile, Vec<String>),
 ) -> io::Result<Outcome> {
-    let mut keeper = Keeper {
+    let mut profile_writer = ProfileWriter {
         lock: folder::lock(&config.folder),
         picture: Picture::of(config.job.clone(), vec![config.folder.clone()])?,
         output: Output::claim(&config.output, Replaces::a_profile(), None),
@@ -78,9 +78,9 @@ pub fn keep(
         is_failing: false,
         told: Vec::new(),
     };
-    let status = keeper.follow(tidings, &mut show);
-    let Keeper { mut picture, output, lock, .. } = keeper;
-    let status = status.or_else(|| picture.tally.status_of_ranks());
+    let status = profile_writer.follow(tidings, &mut show);
+    let ProfileWriter { mut picture, output, lock, .. } = profile_writer;
+    let status = status.or_else(|| picture.aggregator.status_of_ranks());
     picture.update(wall_clock(), Some(Exit { status }));
     let output = output.or_else(|error| {
         tell(&format!("cannot save the profile to {}: {error}", config.output.display()));
@@ -99,17 +99,17 @@ pub fn tell(line: &str) {
     let _ = io::stderr().write_all(format!("collscope: {}\n", printable(line)).as_bytes());
 }
 
-impl Keeper {
+impl ProfileWriter {
     /// Returns the launcher's status, if that is known.
     fn follow(
         &mut self,
         tidings: &Receiver<Tidings>,
         show: &mut impl FnMut(&Profile, Vec<String>),
     ) -> Option<ExitStatus> {
-        let (mut next, spacing, mut is_closing) = (Instant::now() + SHORTEST_PERIOD * 6 / 5, Spacing::new(3), false);
+        let (mut next, throttle, mut is_closing) = (Instant::now() + SHORTEST_PERIOD * 6 / 5, Throttle::new(3), false);
         loop {
             match tidings.recv_timeout(next.saturating_duration_since(Instant::now())) {
-                Ok(Tidings::Asked(ending, at)) => self.picture.tally.note_asked(ending, at),
+                Ok(Tidings::Asked(ending, at)) => self.picture.aggregator.note_asked(ending, at),
                 Ok(Tidings::Ended(status)) => {
                     self.await_last_writes();
                     return status.map(ExitStatus::from_raw);
@@ -120,16 +120,18 @@ impl Keeper {
                 }
                 Err(_) => {
                     let began = Instant::now();
-                    self.lock.iter().for_each(folder::show_life);
+                    if let Some(lock) = &self.lock {
+                        folder::show_life(lock);
+                    }
                     self.picture.read();
                     self.picture.update(wall_clock(), None);
                     let mut news = self.news();
                     news.extend(self.checkpoint(!news.is_empty()));
                     show(&self.picture.profile, news);
-                    next = began + self.picture.period().max(spacing.after(began.elapsed()));
+                    next = began + self.picture.period().max(throttle.after(began.elapsed()));
                 }
             }
-            if is_closing && self.picture.tally.is_over(self.picture.since_start(wall_clock())) {
+            if is_closing && self.picture.aggregator.is_over(self.picture.since_start(wall_clock())) {
                 return None;
             }
         }
@@ -138,7 +140,7 @@ impl Keeper {
     fn await_last_writes(&mut self) {
         let deadline = Instant::now() + LAST_WRITES;
         self.picture.read();
-        while !self.picture.tally.is_complete() && Instant::now() < deadline {
+        while !self.picture.aggregator.is_complete() && Instant::now() < deadline {
             std::thread::sleep(self.picture.closing_period());
             self.picture.read();
         }

@@ -10,7 +10,7 @@ mod nccl_gaps;
 mod peers;
 mod process;
 mod rows;
-mod scene;
+mod snapshot;
 mod stalls;
 
 use std::collections::HashMap;
@@ -26,14 +26,14 @@ use ending::Fate;
 use job::Gpus;
 use matching::Matcher;
 use process::Process;
-use scene::Scene;
+use snapshot::JobSnapshot;
 
 /// How late a host may be beyond three of its periods.
 const GRACE: Nanos = Nanos::from_millis(3000);
 
 /// All that has been heard of one job. Times are from its start, on the reader's clock.
 #[derive(Default)]
-pub struct Tally {
+pub struct Aggregator {
     /// Both are in the order in which they were first heard.
     starters: Vec<Starter>,
     processes: Vec<Process>,
@@ -52,7 +52,7 @@ pub struct Tally {
     stall: Option<stalls::Stall>,
 }
 
-impl Tally {
+impl Aggregator {
     pub fn hear(&mut self, file: usize, now: Nanos, state: HostState) {
         let deadline = now + Nanos(3 * state.period.0) + GRACE;
         self.deadlines.insert(file, deadline);
@@ -126,38 +126,38 @@ impl Tally {
     pub fn update(&mut self, profile: &mut Profile, now: Nanos, timeout: Nanos, exit: Option<Exit>) {
         let job = job::assemble(&self.starters, &self.processes);
         let telemetry = self.gpus.telemetry(&job, now);
-        let scene = Scene::new(job, &self.processes, &self.catalog, now);
-        let fate = Fate::new(&scene, &self.starters, self.asked, exit);
+        let snapshot = JobSnapshot::new(job, &self.processes, &self.catalog, now);
+        let fate = Fate::new(&snapshot, &self.starters, self.asked, exit);
         let deaths = fate.death();
         // Ending a job that hangs does not mend it.
         if !fate.is_being_ended() || fate.has_completed() {
-            self.stall = stalls::find(&scene, timeout).filter(|_| exit.is_none());
+            self.stall = stalls::find(&snapshot, timeout).filter(|_| exit.is_none());
         }
-        let mut findings: Vec<Finding> = self.matcher.findings(&scene);
+        let mut findings: Vec<Finding> = self.matcher.findings(&snapshot);
         findings.extend(self.stall.as_ref().map(|stall| stall.finding(exit.is_some())));
         findings.extend(deaths);
-        findings.extend(gaps::unseen(&scene, &self.starters, exit.is_some()));
+        findings.extend(gaps::unseen(&snapshot, &self.starters, exit.is_some()));
         findings.extend(fate.gaps());
         let ending = fate.ending(&findings);
-        let step_ns = history::step(now, scene.ranks.len(), state::period(self.deadlines.len()).into());
+        let step_ns = history::step(now, snapshot.ranks.len(), state::period(self.deadlines.len()).into());
         let watched = Watched {
-            calls: rows::by_site(&scene),
-            ranks: self.ranks(&scene, step_ns, &peers::waited_for(&scene)),
-            traffic: peers::traffic(&scene),
+            calls: rows::by_site(&snapshot),
+            ranks: self.ranks(&snapshot, step_ns, &peers::waited_for(&snapshot)),
+            traffic: peers::traffic(&snapshot),
             step_ns,
             calls_without_detail: self.processes.iter().map(|process| process.status.dropped).sum(),
             exit_code: exit.and_then(Exit::code),
         };
-        profile.cases = rows::cases(&scene).into_iter().map(Arc::new).collect();
+        profile.cases = rows::cases(&snapshot).into_iter().map(Arc::new).collect();
         profile.ending = ending;
         profile.activity = match exit {
             Some(_) => Activity::Idle,
             None if self.processes.is_empty() => Activity::Starting,
             None => Activity::Sweeping,
         };
-        let communicators = Arc::new(vec![Communicator::world(scene.ranks.len())]);
+        let communicators = Arc::new(vec![Communicator::world(snapshot.ranks.len())]);
         profile.launches = vec![Launch {
-            job: scene.job.into(),
+            job: snapshot.job.into(),
             communicators,
             telemetry,
             ending: profile.ending,
@@ -166,8 +166,8 @@ impl Tally {
         (profile.watched, profile.findings, profile.elapsed_ns) = (Some(watched.into()), findings, now);
     }
 
-    fn ranks(&self, scene: &Scene, step: Nanos, waited_for: &[Option<Nanos>]) -> Vec<Option<WatchedRank>> {
-        let mut by_rank: Vec<Vec<&Process>> = vec![Vec::new(); scene.ranks.len()];
+    fn ranks(&self, snapshot: &JobSnapshot, step: Nanos, waited_for: &[Option<Nanos>]) -> Vec<Option<WatchedRank>> {
+        let mut by_rank: Vec<Vec<&Process>> = vec![Vec::new(); snapshot.ranks.len()];
         self.processes.iter().for_each(|process| by_rank[process.rank].push(process));
         let describe = |(rank, processes): (Rank, Vec<&Process>)| {
             let (matched_calls, last_arrivals) = self.matcher.arrivals(rank);
@@ -175,7 +175,7 @@ impl Tally {
                 matched_calls,
                 last_arrivals,
                 waited_for_ns: waited_for[rank],
-                doing: scene.doing(processes.last()?),
+                doing: snapshot.doing(processes.last()?),
                 ..WatchedRank::default()
             };
             for status in processes.iter().map(|process| &process.status) {

@@ -8,7 +8,7 @@ use collscope_watch::writer::mix;
 
 use super::catalog::{CallKind, Catalog};
 use super::history::History;
-use crate::model::MOST_RANKS;
+use crate::model::MAX_RANKS;
 use crate::units::{Nanos, Rank};
 use crate::watch::state::{Report, SeenCall, Sent, Status, Totals};
 
@@ -53,7 +53,7 @@ pub struct Process {
 pub fn place(status: &Status, launched: Option<(Rank, usize)>) -> (Rank, usize) {
     let by_launcher = launched.filter(|&(rank, ranks)| status.ranks <= 1 && (rank > 0 || ranks > 1));
     let (rank, ranks) = by_launcher.unwrap_or((status.rank, status.ranks));
-    (rank.min(MOST_RANKS - 1), ranks.max(rank + 1).min(MOST_RANKS))
+    (rank.min(MAX_RANKS - 1), ranks.max(rank + 1).min(MAX_RANKS))
 }
 
 impl Process {

@@ -6,7 +6,7 @@ use collscope_watch::calls::Form;
 use collscope_watch::segment::note;
 
 use super::process::Process;
-use super::scene::Scene;
+use super::snapshot::JobSnapshot;
 use crate::model::{Finding, Kind, Severity, nccl_version};
 use crate::text::joined;
 use crate::units::Nanos;
@@ -56,20 +56,20 @@ const NOTES: [(u64, Severity, &str, &str); 6] = [
     ),
 ];
 
-pub fn unseen(scene: &Scene) -> Vec<Finding> {
-    let version = scene.processes.iter().map(|process| process.status.nccl_version).find(|&version| version > 0);
-    let release = joined([scene.vendor().library().to_owned()].into_iter().chain(version.map(nccl_version)), " ");
+pub fn unseen(snapshot: &JobSnapshot) -> Vec<Finding> {
+    let version = snapshot.processes.iter().map(|process| process.status.nccl_version).find(|&version| version > 0);
+    let release = joined([snapshot.vendor().library().to_owned()].into_iter().chain(version.map(nccl_version)), " ");
     let gap = |severity, what: &str, advice: &str| {
         Finding::new(Kind::NotSeen, severity, format!("{release} {what}."), advice)
     };
-    let noted = NOTES.iter().filter(|(bit, ..)| scene.processes.iter().any(|process| process.status.has_note(*bit)));
+    let noted = NOTES.iter().filter(|(bit, ..)| snapshot.processes.iter().any(|process| process.status.has_note(*bit)));
     let mut found: Vec<Finding> = noted.map(|&(_, severity, what, advice)| gap(severity, what, advice)).collect();
-    found.extend(untimed(scene).map(|calls| {
+    found.extend(untimed(snapshot).map(|calls| {
         let advice = "They are counted, but their time is in no total, and a hang in one is not seen. NCCL does this with \
                       symmetric windows up to 2.30, with broadcasts from 2.29, and with what copy engines run.";
         gap(Severity::Warning, &format!("gave no time for {calls}"), advice)
     }));
-    let ended = scene.processes.iter().filter(|process| process.status.state == State::Ended);
+    let ended = snapshot.processes.iter().filter(|process| process.status.state == State::Ended);
     found.extend(ended.map(|process| process.status.unreplayed).max().filter(|&calls| calls > 0).map(|calls| {
         let what = format!("reported no run of {calls} of the calls that a rank captured into CUDA graphs, so they are not counted");
         let advice = "Either their graphs were never launched, or they are broadcasts or on symmetric windows, which some releases hide.";
@@ -79,14 +79,14 @@ pub fn unseen(scene: &Scene) -> Vec<Finding> {
 }
 
 /// Such as `14 of 30 ncclBroadcast calls`. A rank may end before NCCL has reported its last few.
-fn untimed(scene: &Scene) -> Option<String> {
+fn untimed(snapshot: &JobSnapshot) -> Option<String> {
     let mut functions: BTreeMap<String, (u64, u64)> = BTreeMap::new();
-    for Process { status, rows, .. } in scene.processes {
+    for Process { status, rows, .. } in snapshot.processes {
         let is_settled =
             status.has_note(note::NCCL_MISSES_TIMES) || (status.state == State::Ended && status.waited.is_none());
         let has_waited = status.quiet >= PATIENCE && status.waited.is_none();
         for (kind, totals) in rows.iter().filter(|_| !status.has_note(note::NCCL_GIVES_NO_TIMES)) {
-            let key = scene.catalog.kinds[*kind].0.key;
+            let key = snapshot.catalog.kinds[*kind].0.key;
             if key.form == Form::Nccl {
                 let is_sure =
                     totals.timed == 0 && has_waited || is_settled && totals.timed < totals.calls - totals.calls / 100;

@@ -7,13 +7,13 @@ use anyhow::{Context, Result};
 
 use super::folder::Folder;
 use crate::analysis::is_clear;
-use crate::launch::{Arena, Contender, Contest, Fault, Launcher, Referee, VariantSpec};
+use crate::launch::{Fault, Launcher, Pruner, VariantJob, VariantRun, VariantRunner, VariantSpec};
 use crate::model::{Case, Check, Ending, JobCall, Length, Plan, Profile, Roots, Severity};
 use crate::wire::{LegalCall, RankConfig};
 
 pub const DEFAULT: &str = "default";
-/// A heat takes its few rounds however long they last. This only sets how long a quick one goes on.
-const HEAT: Duration = Duration::from_secs(10);
+/// A trial takes its few rounds however long they last. This only sets how long a quick one goes on.
+const TRIAL_LENGTH: Duration = Duration::from_secs(10);
 
 /// What the user asked for.
 pub struct Request {
@@ -41,20 +41,20 @@ pub struct Stopped;
 pub struct DefaultFails(pub Option<Ending>, pub String);
 
 /// One setting, and what it is to measure.
-pub struct Entrant {
+pub struct Candidate {
     pub name: String,
     pub variables: Vec<(String, String)>,
     pub plan: Plan,
 }
 
-/// How one entrant did.
-pub struct Finish {
+/// How one candidate did.
+pub struct TrialResult {
     pub profile: Profile,
     /// Why it gave wrong results, died, hung or could not start.
     pub failure: Option<String>,
 }
 
-impl Finish {
+impl TrialResult {
     /// The one that was wrong, or that the job was in when it ended.
     pub fn failed_case(&self) -> Option<&Case> {
         self.profile
@@ -66,13 +66,13 @@ impl Finish {
     }
 }
 
-/// Where all heats run.
-pub struct Track<'a> {
-    pub arena: &'a Arena<'a>,
+/// Where all trials run.
+pub struct Trials<'a> {
+    pub runner: &'a VariantRunner<'a>,
     pub request: &'a Request,
 }
 
-impl Track<'_> {
+impl Trials<'_> {
     /// For these calls, in every placement, timing mode and root that the user named.
     pub fn plan_of(&self, calls: BTreeSet<JobCall>) -> Plan {
         let mut plan = self.request.plan.clone();
@@ -92,8 +92,8 @@ impl Track<'_> {
     }
 
     /// One launch of each.
-    pub fn heat(&self, title: &str, entrants: Vec<Entrant>, referee: Option<Referee>) -> Result<Vec<Finish>> {
-        Ok(self.run(title, entrants, Some(1), HEAT, referee)?.1)
+    pub fn trial(&self, title: &str, candidates: Vec<Candidate>, pruner: Option<Pruner>) -> Result<Vec<TrialResult>> {
+        Ok(self.run(title, candidates, Some(1), TRIAL_LENGTH, pruner)?.1)
     }
 
     /// One job that makes these calls with these variables.
@@ -101,55 +101,55 @@ impl Track<'_> {
         let launcher = self.request.launcher.clone().overlapping();
         let config =
             RankConfig { legal_calls, environment, launcher: launcher.mpirun(), ..self.request.config.clone() };
-        self.arena.check(&launcher, config).context(Stopped)
+        self.runner.check(&launcher, config).context(Stopped)
     }
 
     /// Fresh launches until the verdicts are clear. Also returns all results as one profile.
-    pub fn match_of(&self, title: &str, entrants: Vec<Entrant>) -> Result<(Profile, Vec<Finish>)> {
-        self.run(title, entrants, self.request.launches, self.request.budget, None)
+    pub fn compare(&self, title: &str, candidates: Vec<Candidate>) -> Result<(Profile, Vec<TrialResult>)> {
+        self.run(title, candidates, self.request.launches, self.request.budget, None)
     }
 
     fn run(
         &self,
         title: &str,
-        entrants: Vec<Entrant>,
+        candidates: Vec<Candidate>,
         launches: Option<u32>,
         budget: Duration,
-        referee: Option<Referee>,
-    ) -> Result<(Profile, Vec<Finish>)> {
-        let plan = entrants[0].plan.clone();
-        let contender = |Entrant { name, variables, plan }| {
+        pruner: Option<Pruner>,
+    ) -> Result<(Profile, Vec<TrialResult>)> {
+        let plan = candidates[0].plan.clone();
+        let variant = |Candidate { name, variables, plan }| {
             let config = RankConfig {
                 plan: Some(plan),
                 shared_folder: Some(self.request.folder.scratch.clone()),
                 ..self.request.config.clone()
             };
-            Contender::new(
+            VariantJob::new(
                 VariantSpec { name, environment: variables, launcher: Vec::new() },
                 self.request.launcher.clone().overlapping(),
                 &config,
             )
         };
-        let contest = Contest {
-            contenders: entrants.into_iter().map(contender).collect(),
+        let variant_run = VariantRun {
+            variants: candidates.into_iter().map(variant).collect(),
             plan,
             launches,
             budget,
             is_clear,
-            referee,
+            pruner,
         };
-        let all = self.arena.hold(title, &contest).context(Stopped)?;
-        let finish = |contender: &Contender| {
-            let profile = contender.shared.read(Profile::clone);
+        let all = self.runner.run(title, &variant_run).context(Stopped)?;
+        let finish = |variant: &VariantJob| {
+            let profile = variant.shared.read(Profile::clone);
             let cause = profile
                 .findings
                 .iter()
                 .find(|finding| finding.severity == Severity::Error)
                 .map(|finding| finding.message.clone());
             let failure =
-                contender.is_out().then(|| contender.refusal.take().or(cause).unwrap_or("its job ended early".into()));
-            Finish { profile, failure }
+                variant.is_out().then(|| variant.refusal.take().or(cause).unwrap_or("its job ended early".into()));
+            TrialResult { profile, failure }
         };
-        Ok((all, contest.contenders.iter().map(finish).collect()))
+        Ok((all, variant_run.variants.iter().map(finish).collect()))
     }
 }

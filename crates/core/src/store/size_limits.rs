@@ -6,14 +6,14 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
 use super::ReadError;
-use crate::model::MOST_RANKS;
+use crate::model::MAX_RANKS;
 use crate::units::{Bytes, GIB, MIB};
 
 /// The longest lists have an entry for each rank.
-const LONGEST_LIST: usize = MOST_RANKS;
+const LONGEST_LIST: usize = MAX_RANKS;
 const LONGEST_STRING: Bytes = Bytes(MIB);
 /// A profile of 100,000 ranks and 240 cases takes about half of this.
-const MOST_MEMORY: Bytes = Bytes(2 * GIB);
+const MAX_MEMORY: Bytes = Bytes(2 * GIB);
 
 /// About what each value takes once it is read. A null in a list may stand for a whole missing reading.
 const NUMBER_COST: u64 = 8;
@@ -22,7 +22,7 @@ const LIST_COST: u64 = 56;
 const RECORD_COST: u64 = 192;
 
 #[derive(Default)]
-struct Census {
+struct Counts {
     memory: u64,
     broken_limit: Option<String>,
     format_version: Option<u64>,
@@ -37,36 +37,37 @@ enum Value {
 }
 
 struct Counter<'a> {
-    census: &'a mut Census,
+    size_limits: &'a mut Counts,
     is_top: bool,
 }
 
 /// The file's format version, if it has one.
-pub fn take(json: &[u8]) -> Result<Option<u64>, ReadError> {
-    let (mut census, mut reader) = (Census::default(), serde_json::Deserializer::from_slice(json));
-    let outcome = Counter { census: &mut census, is_top: true }.deserialize(&mut reader).and_then(|_| reader.end());
-    match (census.broken_limit, outcome) {
+pub fn check(json: &[u8]) -> Result<Option<u64>, ReadError> {
+    let (mut size_limits, mut reader) = (Counts::default(), serde_json::Deserializer::from_slice(json));
+    let outcome =
+        Counter { size_limits: &mut size_limits, is_top: true }.deserialize(&mut reader).and_then(|_| reader.end());
+    match (size_limits.broken_limit, outcome) {
         (Some(limit), _) => Err(ReadError::TooMuch(limit)),
         (None, Err(error)) => Err(ReadError::Damaged(error.to_string())),
-        (None, Ok(())) => Ok(census.format_version),
+        (None, Ok(())) => Ok(size_limits.format_version),
     }
 }
 
 impl Counter<'_> {
     fn inner(&mut self) -> Counter<'_> {
-        Counter { census: self.census, is_top: false }
+        Counter { size_limits: self.size_limits, is_top: false }
     }
 
     #[cold]
     fn refuse<T, E: Error>(&mut self, limit: String) -> Result<T, E> {
-        self.census.broken_limit = Some(limit);
+        self.size_limits.broken_limit = Some(limit);
         Err(E::custom("past a limit"))
     }
 
     fn spend<E: Error>(&mut self, cost: u64, value: Value) -> Result<Value, E> {
-        self.census.memory += cost;
-        if self.census.memory > MOST_MEMORY.0 {
-            return self.refuse(format!("reading it would take more than {MOST_MEMORY} of memory"));
+        self.size_limits.memory += cost;
+        if self.size_limits.memory > MAX_MEMORY.0 {
+            return self.refuse(format!("reading it would take more than {MAX_MEMORY} of memory"));
         }
         Ok(value)
     }
@@ -131,14 +132,14 @@ impl<'de> Visitor<'de> for Counter<'_> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut record: A) -> Result<Value, A::Error> {
         loop {
-            let before_key = self.census.memory;
+            let before_key = self.size_limits.memory;
             let Some(key) = record.next_key_seed(self.inner())? else { break };
             // A field's name is not kept.
-            self.census.memory = before_key + NUMBER_COST;
+            self.size_limits.memory = before_key + NUMBER_COST;
             let value = record.next_value_seed(self.inner())?;
             if self.is_top && matches!(key, Value::VersionKey) {
                 let Value::Number(version) = value else { return Err(Error::custom("format_version is no number")) };
-                self.census.format_version = Some(version);
+                self.size_limits.format_version = Some(version);
             }
         }
         self.spend(RECORD_COST, Value::Other)
@@ -151,8 +152,8 @@ mod tests {
 
     #[test]
     fn only_the_top_levels_version_counts() {
-        assert_eq!(take(br#"{"a": {"format_version": 7}, "format_version": 2}"#).unwrap(), Some(2));
-        assert_eq!(take(br#"{"a": {"format_version": 7}}"#).unwrap(), None);
+        assert_eq!(check(br#"{"a": {"format_version": 7}, "format_version": 2}"#).unwrap(), Some(2));
+        assert_eq!(check(br#"{"a": {"format_version": 7}}"#).unwrap(), None);
     }
 
     #[test]
@@ -163,7 +164,7 @@ mod tests {
             (format!("\"{}\"", "a".repeat(2 << 20)), "a string longer than 1 MiB"),
             (list(&list("{}", LONGEST_LIST), 11), "more than 2 GiB of memory"),
         ] {
-            assert!(take(json.as_bytes()).unwrap_err().to_string().contains(limit), "{limit}");
+            assert!(check(json.as_bytes()).unwrap_err().to_string().contains(limit), "{limit}");
         }
     }
 }

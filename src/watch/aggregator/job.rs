@@ -51,7 +51,9 @@ pub fn assemble(starters: &[Starter], processes: &[Process]) -> Job {
     for (hello, (rank, _)) in
         hellos().filter_map(|hello| Some((hello, hello.launched.filter(|&(_, size)| size == ranks)?)))
     {
-        places.get_mut(rank).into_iter().for_each(|place| place.0 = Some(hello));
+        if let Some(place) = places.get_mut(rank) {
+            place.0 = Some(hello);
+        }
     }
     for process in processes {
         places[process.rank] = (Some(&starters[process.starter].hello), Some(process.status.pid));
@@ -94,13 +96,12 @@ pub fn assemble(starters: &[Starter], processes: &[Process]) -> Job {
 
 /// Those on which two ranks have the two ends of one connection, and it has carried more than a greeting.
 fn hosts_with_tcp_within(job: &Job, processes: &[Process]) -> Vec<usize> {
-    const FEWEST_SEGMENTS: u32 = 10;
+    const MIN_SEGMENTS: u32 = 10;
     let mut ends = HashMap::new();
     let mut hosts = Vec::new();
     for process in processes {
         let host = job.ranks[process.rank].host;
-        for &connection in process.status.connections.iter().filter(|&&connection| connection as u32 >= FEWEST_SEGMENTS)
-        {
+        for &connection in process.status.connections.iter().filter(|&&connection| connection as u32 >= MIN_SEGMENTS) {
             let (own, peer) = ((connection >> 48) as u16, (connection >> 32) as u16);
             ends.insert((host, own, peer), process.rank);
             hosts.extend(ends.get(&(host, peer, own)).filter(|&&other| other != process.rank).map(|_| host));

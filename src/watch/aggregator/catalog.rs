@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use collscope_watch::calls::{RowKey, Size};
 
-use crate::model::{Groups, MOST_RANKS};
+use crate::model::{Groups, MAX_RANKS};
 use crate::units::Rank;
 use crate::watch::state::{GroupMembers, Module};
 
@@ -73,7 +73,7 @@ impl Catalog {
             let run = |&[first, step, count]: &[i64; 3]| {
                 (0..count).map(move |place| first.wrapping_add(step.wrapping_mul(place)) as Rank)
             };
-            let size = group.size.min(MOST_RANKS);
+            let size = group.size.min(MAX_RANKS);
             let members = group.runs.iter().flat_map(run).take(size).collect();
             self.groups.push(Group { size, members, places: HashMap::new(), is_size_inferred: size == 0 });
             self.groups.len() - 1
@@ -82,7 +82,7 @@ impl Catalog {
             let known = &mut self.groups[index];
             known.members.insert(rank);
             known.places.insert(group.place, rank);
-            known.size = known.size.max(group.place.saturating_add(1).min(MOST_RANKS));
+            known.size = known.size.max(group.place.saturating_add(1).min(MAX_RANKS));
         }
         index
     }
@@ -107,7 +107,7 @@ impl Catalog {
                 .exact_sizes
                 .entry(CallKind { key: RowKey { size: Size::Counter, ..kind.key }, group, ..kind })
                 .or_default();
-            if (sizes.len() as u64) < Size::MOST_EXACT {
+            if (sizes.len() as u64) < Size::MAX_EXACT {
                 sizes.insert(bytes);
             } else if !sizes.contains(&bytes) {
                 kind.key.size = Size::bin_of(bytes);

@@ -8,7 +8,7 @@ use collscope_watch::calls::{Form, Operation};
 
 use super::catalog::Catalog;
 use super::process::KnownCall;
-use super::scene::Scene;
+use super::snapshot::JobSnapshot;
 use crate::model::{Finding, Kind, Severity};
 use crate::units::{Nanos, Rank};
 
@@ -17,7 +17,7 @@ const CLEAR_WAIT: Nanos = Nanos(20_000);
 /// Calls are kept until there are about this many samples of them over all ranks, or this many calls.
 const SAMPLES_KEPT: usize = 1 << 21;
 const CALLS_KEPT: (usize, usize) = (256, 8192);
-const MOST_MISMATCHES: usize = 4;
+const MAX_MISMATCHES: usize = 4;
 
 /// A communicator, and the number of a collective on it.
 type Place = (u64, u64);
@@ -88,7 +88,7 @@ impl Matcher {
         if meeting.versions.len() > 1 {
             let merit = |number: u64, versions: &[Version]| (!differ_in_this_call(versions), number);
             let is_best =
-                self.mismatches.get(&place.0).map_or(self.mismatches.len() < MOST_MISMATCHES, |(number, known)| {
+                self.mismatches.get(&place.0).map_or(self.mismatches.len() < MAX_MISMATCHES, |(number, known)| {
                     merit(place.1, &meeting.versions) <= merit(*number, known)
                 });
             self.mismatches.extend(is_best.then(|| (place.0, (place.1, meeting.versions.clone()))));
@@ -100,13 +100,14 @@ impl Matcher {
             (transfers.calls, transfers.time) = (transfers.calls + 1, transfers.time + shortest.0);
             self.arrivals.resize(self.arrivals.len().max(job_ranks), (0, 0));
             for &member in &catalog.groups[group].members {
-                self.arrivals.get_mut(member).into_iter().for_each(|(matched, _)| *matched += 1);
+                if let Some((matched, _)) = self.arrivals.get_mut(member) {
+                    *matched += 1;
+                }
             }
             let wait = meeting.sum.0 / meeting.timed as u64 - shortest.0;
-            self.arrivals
-                .get_mut(last)
-                .into_iter()
-                .for_each(|(_, late)| *late += u64::from(wait > CLEAR_WAIT.0.max(shortest.0 / 4)));
+            if let Some((_, late)) = self.arrivals.get_mut(last) {
+                *late += u64::from(wait > CLEAR_WAIT.0.max(shortest.0 / 4));
+            }
         }
     }
 
@@ -114,12 +115,12 @@ impl Matcher {
         self.arrivals.get(rank).copied().unwrap_or_default()
     }
 
-    pub fn findings(&self, scene: &Scene) -> Vec<Finding> {
-        self.mismatches.values().map(|(number, versions)| mismatch(scene, *number, versions)).collect()
+    pub fn findings(&self, snapshot: &JobSnapshot) -> Vec<Finding> {
+        self.mismatches.values().map(|(number, versions)| mismatch(snapshot, *number, versions)).collect()
     }
 }
 
-fn mismatch(scene: &Scene, number: u64, versions: &[Version]) -> Finding {
+fn mismatch(snapshot: &JobSnapshot, number: u64, versions: &[Version]) -> Finding {
     let is_this_call = differ_in_this_call(versions);
     let mut sides: BTreeMap<(Signature, u32), (KnownCall, Vec<Rank>)> = BTreeMap::new();
     for Version { signature, example, ranks } in versions {
@@ -138,23 +139,24 @@ fn mismatch(scene: &Scene, number: u64, versions: &[Version]) -> Finding {
     let has_majority = sides[0].1.len() > sides[1].1.len();
     let mut odd: Vec<Rank> = sides.iter().skip(has_majority.into()).flat_map(|(_, ranks)| ranks.clone()).collect();
     odd.sort_unstable();
-    let group = scene.catalog.kinds[sides[0].0.kind].0.group;
-    let communicator = format!("a communicator of {}", group.map_or("some ranks".into(), |group| scene.members(group)));
+    let group = snapshot.catalog.kinds[sides[0].0.kind].0.group;
+    let communicator =
+        format!("a communicator of {}", group.map_or("some ranks".into(), |group| snapshot.members(group)));
     let message = if is_this_call {
         let said = sides.iter().flat_map(|(call, ranks)| {
-            let words = scene.call(*call);
+            let words = snapshot.call(*call);
             ranks.iter().map(move |&rank| (rank, words.clone()))
         });
-        format!("The ranks disagree on collective {number} of {communicator}: {}.", scene.clauses(said))
+        format!("The ranks disagree on collective {number} of {communicator}: {}.", snapshot.clauses(said))
     } else {
         format!(
             "On {communicator}, {} made another call than {}, or gave it another size or root. It was before collective {number}, which is {}.",
-            scene.job.locate(&sides[1].1),
-            scene.job.locate(&sides[0].1),
-            scene.call(sides[0].0),
+            snapshot.job.locate(&sides[1].1),
+            snapshot.job.locate(&sides[0].1),
+            snapshot.call(sides[0].0),
         )
     };
     let advice = "All members must make the same collectives in the same order, with the same size and root. Look for a branch \
                   or a count that depends on the rank. Even if the job finishes, its results may be wrong.";
-    Finding::new(Kind::MismatchedCollectives, Severity::Error, message, advice).on(&scene.job, &odd)
+    Finding::new(Kind::MismatchedCollectives, Severity::Error, message, advice).on(&snapshot.job, &odd)
 }

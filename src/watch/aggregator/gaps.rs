@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use collscope_watch::segment::note;
 
 use super::process::Process;
-use super::scene::Scene;
+use super::snapshot::JobSnapshot;
 use crate::model::{Finding, Kind, Severity};
 use crate::text::{numbered, printable};
 use crate::units::Rank;
@@ -35,7 +35,7 @@ const NOTES: [(u64, &str, &str); 4] = [
     ),
 ];
 
-pub fn unseen(scene: &Scene, starters: &[Starter], has_ended: bool) -> Vec<Finding> {
+pub fn unseen(snapshot: &JobSnapshot, starters: &[Starter], has_ended: bool) -> Vec<Finding> {
     let gap =
         |message: String, advice: &str| Finding::new(Kind::NotSeen, Severity::Warning, printable(&message), advice);
     let said: BTreeSet<&String> =
@@ -44,10 +44,15 @@ pub fn unseen(scene: &Scene, starters: &[Starter], has_ended: bool) -> Vec<Findi
         said.iter().map(|words| gap(format!("Calls go unseen. {words}"), "The job itself is not affected.")).collect();
     let mut add = |test: &dyn Fn(&Process) -> bool, what: &str, advice: &str| {
         let ranks = Vec::from_iter(
-            scene.processes.iter().filter(|process| test(process)).map(|process| process.rank).collect::<BTreeSet<_>>(),
+            snapshot
+                .processes
+                .iter()
+                .filter(|process| test(process))
+                .map(|process| process.rank)
+                .collect::<BTreeSet<_>>(),
         );
         if !ranks.is_empty() {
-            found.push(gap(format!("{} {what}.", scene.job.locate(&ranks)), advice).on(&scene.job, &ranks));
+            found.push(gap(format!("{} {what}.", snapshot.job.locate(&ranks)), advice).on(&snapshot.job, &ranks));
         }
     };
     for (bit, what, advice) in NOTES {
@@ -58,14 +63,16 @@ pub fn unseen(scene: &Scene, starters: &[Starter], has_ended: bool) -> Vec<Findi
         "used MPI_Session_init. The calls are counted, but not matched between ranks, so it is not seen who waits for whom",
         "A program that calls MPI_Init is seen whole.",
     );
-    found.extend(super::nccl_gaps::unseen(scene));
-    if scene.ranks.len() > 1 && scene.heard().all(|process| process.status.ranks == 1 && process.library.is_some()) {
-        let message = format!("Each of the {} processes is a job of one rank.", scene.ranks.len());
+    found.extend(super::nccl_gaps::unseen(snapshot));
+    if snapshot.ranks.len() > 1
+        && snapshot.heard().all(|process| process.status.ranks == 1 && process.library.is_some())
+    {
+        let message = format!("Each of the {} processes is a job of one rank.", snapshot.ranks.len());
         let advice = "The launcher belongs to another MPI than the program. Name the program's own with --launcher.";
         found.push(Finding::new(Kind::SingletonRanks, Severity::Error, message, advice));
     }
-    let unheard: Vec<Rank> = (0..scene.ranks.len()).filter(|&rank| scene.ranks[rank].is_none()).collect();
-    if !unheard.is_empty() && (has_ended || scene.heard().any(Process::has_outlasted_a_write)) {
+    let unheard: Vec<Rank> = (0..snapshot.ranks.len()).filter(|&rank| snapshot.ranks[rank].is_none()).collect();
+    if !unheard.is_empty() && (has_ended || snapshot.heard().any(Process::has_outlasted_a_write)) {
         let advice = "Every rank must be started through collscope and keep LD_PRELOAD, and every host must see the profile's \
                       folder. A host that does not has said where it wrote instead.";
         let message = format!("Nothing was heard of {}.", numbered("rank", &unheard));
@@ -76,7 +83,7 @@ pub fn unseen(scene: &Scene, starters: &[Starter], has_ended: bool) -> Vec<Findi
         found.push(gap("No rank was heard.".into(), advice));
     } else if has_ended
         && found.iter().all(|finding| finding.severity == Severity::Info)
-        && scene.processes.iter().all(|process| process.status.calls == 0)
+        && snapshot.processes.iter().all(|process| process.status.calls == 0)
     {
         let advice = "A program is seen if it calls MPI in a shared library, or uses NCCL 2.23 or later. A script, container or \
                       setuid program on the way must keep LD_PRELOAD and COLLSCOPE_WATCH, and the host's network.";

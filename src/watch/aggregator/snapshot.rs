@@ -12,10 +12,10 @@ use crate::text::{counted, joined, numbered};
 use crate::units::{Bytes, Nanos, Rank};
 use crate::watch::state::State;
 
-const MOST_CLAUSES: usize = 6;
+const MAX_CLAUSES: usize = 6;
 
 /// What the findings and rows are made from.
-pub struct Scene<'a> {
+pub struct JobSnapshot<'a> {
     pub job: Job,
     pub processes: &'a [Process],
     /// Each rank's latest process.
@@ -26,7 +26,7 @@ pub struct Scene<'a> {
     now: Nanos,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> JobSnapshot<'a> {
     pub fn new(job: Job, processes: &'a [Process], catalog: &'a Catalog, now: Nanos) -> Self {
         let mut ranks = vec![None; job.ranks.len()];
         processes.iter().for_each(|process| ranks[process.rank] = Some(process));
@@ -112,9 +112,9 @@ impl<'a> Scene<'a> {
         let mut clauses = Vec::from_iter(alike);
         clauses.iter_mut().for_each(|(_, ranks)| ranks.sort_unstable());
         clauses.sort_by_key(|(_, ranks)| (ranks.len(), ranks[0]));
-        let untold: usize = clauses.iter().skip(MOST_CLAUSES).map(|(_, ranks)| ranks.len()).sum();
+        let untold: usize = clauses.iter().skip(MAX_CLAUSES).map(|(_, ranks)| ranks.len()).sum();
         let told =
-            clauses.iter().take(MOST_CLAUSES).map(|(words, ranks)| format!("{}: {words}", self.job.locate(ranks)));
+            clauses.iter().take(MAX_CLAUSES).map(|(words, ranks)| format!("{}: {words}", self.job.locate(ranks)));
         joined(told.chain((untold > 0).then(|| format!("and {}", counted(untold, "other rank")))), "; ")
     }
 

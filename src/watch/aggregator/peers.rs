@@ -6,16 +6,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use collscope_watch::calls::{Class, Form};
 
 use super::process::Process;
-use super::scene::Scene;
+use super::snapshot::JobSnapshot;
 use crate::model::Traffic;
 use crate::units::{Bytes, Nanos, Rank};
 
 /// Most bytes first.
-pub fn traffic(scene: &Scene) -> Vec<Traffic> {
+pub fn traffic(snapshot: &JobSnapshot) -> Vec<Traffic> {
     let mut pairs: BTreeMap<(Rank, Rank), (u64, u64)> = BTreeMap::new();
-    for process in scene.processes {
+    for process in snapshot.processes {
         for (group, sent) in &process.peers {
-            if let Some(&peer) = scene.catalog.groups[*group].places.get(&sent.place) {
+            if let Some(&peer) = snapshot.catalog.groups[*group].places.get(&sent.place) {
                 let (messages, bytes) = pairs.entry((process.rank, peer)).or_default();
                 (*messages, *bytes) = (*messages + sent.messages, bytes.saturating_add(sent.bytes));
             }
@@ -32,11 +32,11 @@ pub fn traffic(scene: &Scene) -> Vec<Traffic> {
 /// totals cannot be compared.
 type Shares = BTreeMap<usize, BTreeMap<Rank, f64>>;
 
-fn shares(scene: &Scene, is_wanted: impl Fn(Class) -> bool) -> Shares {
+fn shares(snapshot: &JobSnapshot, is_wanted: impl Fn(Class) -> bool) -> Shares {
     let mut shares = Shares::new();
-    for process in scene.heard() {
+    for process in snapshot.heard() {
         for &(kind, totals) in process.rows.iter().filter(|(_, totals)| totals.timed > 0) {
-            let kind = scene.catalog.kinds[kind].0;
+            let kind = snapshot.catalog.kinds[kind].0;
             if let Some(group) =
                 kind.group.filter(|_| kind.key.form == Form::Nccl && is_wanted(kind.key.operation.class()))
             {
@@ -70,18 +70,18 @@ struct Pipelines {
 }
 
 impl Pipelines {
-    fn of(scene: &Scene) -> Self {
+    fn of(snapshot: &JobSnapshot) -> Self {
         /// A few messages at the start make no pipeline.
         const MIN_SHARE: f64 = 0.02;
         let mut pairs: BTreeMap<usize, BTreeSet<(Rank, Rank)>> = BTreeMap::new();
-        for process in scene.heard() {
+        for process in snapshot.heard() {
             for (group, sent) in &process.peers {
-                let peer = scene.catalog.groups[*group].places.get(&sent.place);
+                let peer = snapshot.catalog.groups[*group].places.get(&sent.place);
                 pairs.entry(*group).or_default().extend(peer.map(|&peer| (process.rank, peer)));
             }
         }
         let (mut pipelines, mut neighbours) = (Self::default(), BTreeMap::<Rank, Vec<Rank>>::new());
-        for (group, members) in shares(scene, |class| class == Class::PointToPoint) {
+        for (group, members) in shares(snapshot, |class| class == Class::PointToPoint) {
             let is_busy = members.values().any(|&share| share >= MIN_SHARE);
             let Some(pairs) = pairs.get(&group).filter(|pairs| is_busy && is_pipeline(pairs)) else { continue };
             for &(from, to) in pairs {
@@ -115,11 +115,11 @@ impl Pipelines {
 /// Time outside NCCL's kernels is no measure of work, because compute overlaps them. But the members of a communicator make
 /// the same calls, and the one that arrives last spends least time in them. What a rank has itself waited elsewhere is taken
 /// off, so that one that only passes a delay on is not blamed. The stages of one pipeline rightly differ.
-pub fn waited_for(scene: &Scene) -> Vec<Option<Nanos>> {
-    let pipelines = Pipelines::of(scene);
+pub fn waited_for(snapshot: &JobSnapshot) -> Vec<Option<Nanos>> {
+    let pipelines = Pipelines::of(snapshot);
     // The sum of a rank's leads over its communicators, and the largest.
-    let mut leads: Vec<Option<(f64, f64)>> = vec![None; scene.ranks.len()];
-    for mut members in shares(scene, |_| true).into_values() {
+    let mut leads: Vec<Option<(f64, f64)>> = vec![None; snapshot.ranks.len()];
+    for mut members in shares(snapshot, |_| true).into_values() {
         if members.len() < 2 || pipelines.has_two_stages_of_one(members.keys()) {
             continue;
         }
@@ -140,5 +140,5 @@ pub fn waited_for(scene: &Scene) -> Vec<Option<Nanos>> {
         let (sum, largest) = lead?;
         Some(Nanos((sum.min(largest) * process?.status.span.0 as f64) as u64))
     };
-    leads.into_iter().zip(scene.ranks.iter().copied()).map(time).collect()
+    leads.into_iter().zip(snapshot.ranks.iter().copied()).map(time).collect()
 }

@@ -7,7 +7,7 @@ use collscope_watch::segment::note;
 use libc::{SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGSEGV, SIGTERM};
 
 use super::process::Process;
-use super::scene::Scene;
+use super::snapshot::JobSnapshot;
 use crate::model::{Ending, Finding, Kind, Severity};
 use crate::units::{Nanos, Rank};
 use crate::watch::state::{End, Starter, TIME_TO_OBEY};
@@ -61,14 +61,19 @@ pub fn status_of_ranks(starters: &[Starter], processes: &[Process]) -> Option<Ex
 
 /// What is known of the job's end.
 pub struct Fate<'a> {
-    scene: &'a Scene<'a>,
+    snapshot: &'a JobSnapshot<'a>,
     exit: Option<Exit>,
     /// How the job was ended from outside, and when by the wall clock.
     asked: Option<(Ending, Nanos)>,
 }
 
 impl<'a> Fate<'a> {
-    pub fn new(scene: &'a Scene<'a>, starters: &[Starter], asked: Option<(Ending, Nanos)>, exit: Option<Exit>) -> Self {
+    pub fn new(
+        snapshot: &'a JobSnapshot<'a>,
+        starters: &[Starter],
+        asked: Option<(Ending, Nanos)>,
+        exit: Option<Exit>,
+    ) -> Self {
         let mut ends: Vec<End> = starters.iter().filter_map(|starter| starter.end).collect();
         ends.sort_by_key(|end| end.at);
         let first = ends.iter().copied().find(|end| end.status != Some(0) || end.signal_to_all.is_some());
@@ -77,7 +82,7 @@ impl<'a> Fate<'a> {
             let is_shared = |signal: &i32| [SIGTERM, SIGINT, SIGHUP].contains(signal) && alike >= starters.len().min(2);
             Some((Ending::Signal(first.signal_to_all.or(signal(first).filter(is_shared))?), first.at))
         });
-        Self { scene, exit, asked: asked.or(from_outside) }
+        Self { snapshot, exit, asked: asked.or(from_outside) }
     }
 
     fn status(&self) -> Option<ExitStatus> {
@@ -97,7 +102,7 @@ impl<'a> Fate<'a> {
             process.status.has_note(note::IS_ABORTING)
                 || process.status.end.is_some_and(|end| end.status != Some(0) || end.signal_to_all.is_some())
         };
-        self.exit.is_some() || self.scene.heard().any(was_cut_short)
+        self.exit.is_some() || self.snapshot.heard().any(was_cut_short)
     }
 
     pub fn ending(&self, findings: &[Finding]) -> Option<Ending> {
@@ -131,21 +136,21 @@ impl<'a> Fate<'a> {
 
     /// The rank that ended the job, and each rank's last call.
     pub fn death(&self) -> Option<Finding> {
-        let scene = self.scene;
-        let aborting = scene.heard().find(|process| process.status.has_note(note::IS_ABORTING));
-        let missteps = scene.heard().filter_map(|process| Some((process.rank, self.misstep(process)?)));
+        let snapshot = self.snapshot;
+        let aborting = snapshot.heard().find(|process| process.status.has_note(note::IS_ABORTING));
+        let missteps = snapshot.heard().filter_map(|process| Some((process.rank, self.misstep(process)?)));
         // A crash explains the errors and exits around it.
         let first = missteps.min_by_key(|(_, (end, _))| (!is_crash(*end), end.at)).map(|(rank, (_, how))| (rank, how));
         let (ranks, what) = match aborting.map(|process| (process.rank, "called MPI_Abort".into())).or(first) {
-            Some((rank, how)) => (vec![rank], format!("{} {how}", scene.job.locate(&[rank]))),
-            None if self.has_failed() && scene.heard().any(|process| !process.status.is_final()) => {
+            Some((rank, how)) => (vec![rank], format!("{} {how}", snapshot.job.locate(&[rank]))),
+            None if self.has_failed() && snapshot.heard().any(|process| !process.status.is_final()) => {
                 (Vec::new(), format!("The job {}, and no rank was seen to fail first", Death::from(self.status()?)))
             }
             None => return None,
         };
-        let message = format!("{what}. The last calls were: {}.", scene.everyone());
+        let message = format!("{what}. The last calls were: {}.", snapshot.everyone());
         let advice = "Read what the job printed. SIGKILL usually means the out-of-memory killer or the scheduler.";
-        Some(Finding::new(Kind::RankDied, Severity::Error, message, advice).on(&scene.job, &ranks))
+        Some(Finding::new(Kind::RankDied, Severity::Error, message, advice).on(&snapshot.job, &ranks))
     }
 
     /// What the end leaves out of the profile.
@@ -154,9 +159,9 @@ impl<'a> Fate<'a> {
         let Some(Exit { status }) = self.exit else { return Vec::new() };
         let mut found = Vec::new();
         let unfinished: Vec<Rank> =
-            self.scene.heard().filter(|process| !process.status.is_final()).map(|process| process.rank).collect();
+            self.snapshot.heard().filter(|process| !process.status.is_final()).map(|process| process.rank).collect();
         if !unfinished.is_empty() {
-            let message = format!("The end of {} was not seen.", self.scene.job.locate(&unfinished));
+            let message = format!("The end of {} was not seen.", self.snapshot.job.locate(&unfinished));
             let severity = if self.has_failed() { Severity::Info } else { Severity::Warning };
             found.push(Finding { severity, ..gap(message, "Their totals are as of their host's last write.") });
         }

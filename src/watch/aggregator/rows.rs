@@ -6,14 +6,14 @@ use collscope_watch::calls::{Class, Form, Operation, REDUCTIONS, RowKey, Size, T
 
 use super::catalog::{CallKind, Transfers};
 use super::process::Process;
-use super::scene::Scene;
+use super::snapshot::JobSnapshot;
 use crate::model::{Backend, CallRow, Case, Groups, Vendor};
 use crate::units::{Bytes, Nanos};
 
 /// Any further ones are summed by function.
-const MOST_ROWS: usize = 4000;
+const MAX_ROWS: usize = 4000;
 /// The mean of fewer matched calls than this could be far from that of all.
-const FEWEST_MATCHED: u64 = 5;
+const MIN_MATCHED: u64 = 5;
 
 /// What the kinds of call that make one row have in common. Groups of one rule share a row.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -35,7 +35,7 @@ struct Sums {
     in_flight: u64,
     open: u64,
     /// The mean time of the rank that has the least.
-    quickest: Option<f64>,
+    fastest: Option<f64>,
     waiting: Option<f64>,
     has_mixed_types: bool,
 }
@@ -61,14 +61,14 @@ fn workload(operation: Operation) -> Option<&'static str> {
 }
 
 /// Most time first.
-pub fn by_site(scene: &Scene) -> Vec<CallRow> {
-    let mut rows = summed(scene, |label| label);
+pub fn by_site(snapshot: &JobSnapshot) -> Vec<CallRow> {
+    let mut rows = summed(snapshot, |label| label);
     rows.sort_by(|a, b| (b.total_ns, &a.function).cmp(&(a.total_ns, &b.function)));
     rows
 }
 
 /// One for each point of a curve.
-pub fn cases(scene: &Scene) -> Vec<Case> {
+pub fn cases(snapshot: &JobSnapshot) -> Vec<Case> {
     let plainer = |mut label: Label| {
         let key = &mut label.key;
         key.form = if key.form == Form::Persistent { Form::Nonblocking } else { key.form };
@@ -87,37 +87,37 @@ pub fn cases(scene: &Scene) -> Vec<Case> {
             communicator: label.communicator.map(|(rule, ranks, _)| (rule, ranks, String::new())),
         }
     };
-    let mut rows = summed(scene, plainer);
+    let mut rows = summed(snapshot, plainer);
     rows.sort_by_key(|row| std::cmp::Reverse(row.total_ns));
     rows.iter().filter_map(CallRow::case).collect()
 }
 
-fn label<'a>(scene: &'a Scene, kind: &CallKind) -> Label<'a> {
+fn label<'a>(snapshot: &'a JobSnapshot, kind: &CallKind) -> Label<'a> {
     let communicator = kind.group.map(|group| {
-        let rule = scene.rules[group];
+        let rule = snapshot.rules[group];
         (
             rule,
-            scene.catalog.groups[group].size,
-            if rule == Groups::Listed { scene.members(group) } else { rule.to_string() },
+            snapshot.catalog.groups[group].size,
+            if rule == Groups::Listed { snapshot.members(group) } else { rule.to_string() },
         )
     });
-    let factor = scene.catalog.missing_factor(kind);
+    let factor = snapshot.catalog.missing_factor(kind);
     let size = match kind.key.size {
         Size::Exact(bytes) => Size::Exact(bytes.saturating_mul(factor)),
         Size::UpTo(bytes) => Size::UpTo(bytes.saturating_mul(factor)),
         other => other,
     };
-    Label { key: RowKey { size, ..kind.key }, communicator, site: scene.catalog.site_name(kind.site) }
+    Label { key: RowKey { size, ..kind.key }, communicator, site: snapshot.catalog.site_name(kind.site) }
 }
 
-fn summed<'a>(scene: &'a Scene, simplify: impl Fn(Label<'a>) -> Label<'a>) -> Vec<CallRow> {
-    let kinds = &scene.catalog.kinds;
-    let mut labels: Vec<Label> = kinds.iter().map(|(kind, _)| label(scene, kind)).collect();
+fn summed<'a>(snapshot: &'a JobSnapshot, simplify: impl Fn(Label<'a>) -> Label<'a>) -> Vec<CallRow> {
+    let kinds = &snapshot.catalog.kinds;
+    let mut labels: Vec<Label> = kinds.iter().map(|(kind, _)| label(snapshot, kind)).collect();
     borrow_the_roots_size(&mut labels);
     let (mut indices, mut rows): (HashMap<Label, usize>, Vec<(Label, Sums)>) = Default::default();
     let row_of = |label: Label<'a>| {
         let (label, bare) = (simplify(label.clone()), RowKey::bare(label.key.operation, label.key.form));
-        let has_room = rows.len() < MOST_ROWS || indices.contains_key(&label);
+        let has_room = rows.len() < MAX_ROWS || indices.contains_key(&label);
         let label = if has_room { label } else { Label { key: bare, communicator: None, site: None } };
         *indices.entry(label).or_insert_with_key(|label| {
             rows.push((label.clone(), Sums::default()));
@@ -125,11 +125,11 @@ fn summed<'a>(scene: &'a Scene, simplify: impl Fn(Label<'a>) -> Label<'a>) -> Ve
         })
     };
     let row_of: Vec<usize> = labels.into_iter().map(row_of).collect();
-    let (mut of_kinds, mut processes) = (vec![Sums::default(); kinds.len()], Vec::from_iter(scene.processes));
+    let (mut of_kinds, mut processes) = (vec![Sums::default(); kinds.len()], Vec::from_iter(snapshot.processes));
     processes.sort_by_key(|process| process.rank);
     for Process { rank, rows: own, .. } in processes {
         for &(kind, totals) in own.iter().filter(|(_, totals)| totals.calls > 0) {
-            let bytes = totals.bytes.saturating_mul(scene.catalog.missing_factor(&kinds[kind].0));
+            let bytes = totals.bytes.saturating_mul(snapshot.catalog.missing_factor(&kinds[kind].0));
             for sums in [&mut of_kinds[kind], &mut rows[row_of[kind]].1] {
                 sums.callers += usize::from(sums.last_caller.replace(*rank) != Some(*rank));
                 sums.calls += totals.calls;
@@ -139,7 +139,7 @@ fn summed<'a>(scene: &'a Scene, simplify: impl Fn(Label<'a>) -> Label<'a>) -> Ve
                 sums.in_flight += totals.in_flight;
                 sums.open += totals.open;
                 let mean = (totals.timed > 0).then(|| totals.time as f64 / totals.timed as f64);
-                sums.quickest = sums.quickest.into_iter().chain(mean).reduce(f64::min);
+                sums.fastest = sums.fastest.into_iter().chain(mean).reduce(f64::min);
             }
         }
     }
@@ -148,7 +148,7 @@ fn summed<'a>(scene: &'a Scene, simplify: impl Fn(Label<'a>) -> Label<'a>) -> Ve
         row.has_mixed_types |= transfers.has_mixed_types;
         row.waiting = row.waiting.into_iter().chain(waiting(kind, *transfers, sums)).reduce(|sum, more| sum + more);
     }
-    let (heard, vendor) = (scene.heard().count().max(1) as f64, scene.vendor());
+    let (heard, vendor) = (snapshot.heard().count().max(1) as f64, snapshot.vendor());
     rows.into_iter().filter(|(_, sums)| sums.calls > 0).map(|(label, sums)| row(&label, &sums, heard, vendor)).collect()
 }
 
@@ -169,15 +169,15 @@ fn borrow_the_roots_size(labels: &mut [Label]) {
     }
 }
 
-/// The exact total, less the transfer. That is what the last rank took in the matched calls, and at most what the quickest
+/// The exact total, less the transfer. That is what the last rank took in the matched calls, and at most what the fastest
 /// rank took in all.
 fn waiting(kind: &CallKind, transfers: Transfers, sums: &Sums) -> Option<f64> {
     let key = kind.key;
     let is_telling =
         key.operation.waits_for_all() && key.size != Size::Exact(0) && matches!(key.form, Form::Blocking | Form::Nccl);
-    let quickest = sums.quickest.filter(|_| is_telling && kind.group.is_some())?;
-    let is_enough = transfers.calls >= FEWEST_MATCHED.min(sums.timed / sums.callers as u64).max(1);
-    let transfer = if is_enough { quickest.min(transfers.time as f64 / transfers.calls as f64) } else { quickest };
+    let fastest = sums.fastest.filter(|_| is_telling && kind.group.is_some())?;
+    let is_enough = transfers.calls >= MIN_MATCHED.min(sums.timed / sums.callers as u64).max(1);
+    let transfer = if is_enough { fastest.min(transfers.time as f64 / transfers.calls as f64) } else { fastest };
     Some((sums.time as f64 - transfer * sums.timed as f64).max(0.0))
 }
 
