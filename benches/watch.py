@@ -60,7 +60,7 @@ def long_run(program: str, seconds: int) -> None:
         for _ in range(10):
             time.sleep(seconds / 10)
             readings.append(f"{resident_megabytes(job.pid):.1f}")
-    rank = saved_profile()["watched"]["ranks"][0]
+    rank = saved_profile()["launches"][0]["watched"]["ranks"][0]
     report(f"MB of all processes, at {rank['calls'] / rank['span_ns'] * 1e3:.1f} million calls a second", " ".join(readings), "goal: flat")
 
 

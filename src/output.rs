@@ -129,7 +129,7 @@ impl Output {
         let is_gzip = self.path.extension().is_some_and(|extension| extension == "gz");
         // A watched program may print anything, its tokens too.
         let without_output = Profile { log: Arc::default(), log_lines: 0, ..profile.clone() };
-        let profile = if profile.watched.is_some() { &without_output } else { profile };
+        let profile = if profile.origin == crate::model::Origin::Watch { &without_output } else { profile };
         self.write(|out| store::write(profile, is_gzip, out))
     }
 

@@ -52,7 +52,7 @@ pub fn measure(ranks: usize) {
             sizes.push(format!("{} and {}", Bytes(bytes as u64), resident()));
         }
     }
-    let watched = picture.profile.watched.as_ref().expect("it is a watched job");
+    let watched = picture.profile.watched().expect("it is a watched job");
     let (late, counted) = (watched.busiest_first()[0], watched.calls.iter().map(|row| row.calls).sum::<u64>());
     assert!(late.0 == 7 && late.1.last_share() == Some(1.0), "the late rank is found");
     assert_eq!(counted, ranks as u64 * PERIODS * CALLS);

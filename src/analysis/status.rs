@@ -104,7 +104,7 @@ impl Status {
             cases,
             fraction,
             pending: pending.filter(|_| source.live),
-            verification: profile.watched.as_ref().map_or_else(
+            verification: profile.watched().map_or_else(
                 || verification(profile),
                 |watched| watched.exit_code.map_or("watched".into(), |code| format!("exit code {code}")),
             ),

@@ -41,7 +41,7 @@ pub fn report(arguments: &ReportArgs) -> Result<Exit> {
     let mut all = input_set::expand(&arguments.inputs.files)?;
     let output = claim_output(arguments, format, &mut all)?;
     let mut sources = input_set::load(&all, &arguments.inputs.hints(), true)?;
-    let is_watched = sources[0].profile.watched.is_some();
+    let is_watched = sources[0].profile.watched().is_some();
     let known_good = arguments.baseline.as_deref().filter(|_| !is_watched).map(known_good).transpose()?;
     for profile in sources.iter_mut().map(|source| Arc::make_mut(&mut source.profile)) {
         profile.known_good = known_good.clone().or(profile.known_good.take());

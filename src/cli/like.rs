@@ -16,7 +16,7 @@ const MAX_CALLS: usize = 500;
 
 pub fn load(path: &Path) -> Result<Profile> {
     let job = inputs::load(path, &Hints::default())?;
-    if job.watched.is_none() {
+    if job.watched().is_none() {
         bail!("--like needs a profile of collscope watch, and {} is none", path.display());
     }
     Ok(job)

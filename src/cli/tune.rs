@@ -21,7 +21,7 @@ pub fn tune(TuneArgs { output_dir, assume_predefined, measure: arguments }: &Tun
     let Setup { plan, job, ranks, config } =
         Setup::of(arguments, arguments.plan("all-reduce").map_err(|error| anyhow!(error))?)?;
     refuse_what_cannot_be_tuned(&plan)?;
-    let broken_promise = job.as_ref().and_then(|job| job.watched.as_ref()?.first_not_predefined());
+    let broken_promise = job.as_ref().and_then(|job| job.watched()?.first_not_predefined());
     if let Some(call) = broken_promise.filter(|_| *assume_predefined) {
         bail!("the job does not keep the promise of --assume-predefined: {call}");
     }

@@ -45,7 +45,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             hosts: &analysis.verdicts,
             scaling: scaling(analysis),
             trends: trends(analysis),
-            watch: analysis.subject().watched.as_deref().map(|watched| WatchedJob {
+            watch: analysis.subject().watched().map(|watched| WatchedJob {
                 run_time_ns: watched.run_time(),
                 only_predefined: watched.only_predefined(),
                 gpus: watched.heard().filter_map(|(rank, _)| GpuUse::of(&analysis.sources[0], rank)).collect(),

@@ -63,7 +63,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         if let Some(started) = profile.started.as_ref().and_then(|text| text.parse::<jiff::Timestamp>().ok()) {
             metrics.set(STARTED, &[&run], started.as_second() as f64);
         }
-        for time in profile.watched.iter().map(|watched| JobTime::of(watched)) {
+        for time in profile.watched().into_iter().map(JobTime::of) {
             for (part, share) in [
                 ("collectives", time.collectives),
                 ("point-to-point", time.point_to_point),

@@ -81,7 +81,7 @@ pub fn timeline_pictures(analysis: &Analysis) -> io::Result<Vec<String>> {
 /// Of a watched job.
 pub fn shares_picture(analysis: &Analysis) -> io::Result<Option<String>> {
     let shares =
-        analysis.subject().watched.iter().flat_map(|watched| shares_over_time(watched, analysis.launch(), None));
+        analysis.subject().watched().into_iter().flat_map(|watched| shares_over_time(watched, analysis.launch(), None));
     let lines: Vec<Line> = shares.map(|(name, points)| (Some(name.into()), points)).collect();
     let x_label = &|seconds: f64| format!("{seconds} s");
     let chart =

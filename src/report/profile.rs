@@ -17,7 +17,7 @@ const MAX_FILES_DESCRIBED: usize = 8;
 
 /// For a terminal, where the end is what stays in view.
 pub fn summary_last(analysis: &Analysis) -> Vec<Block> {
-    if analysis.subject().watched.is_some() {
+    if analysis.subject().watched().is_some() {
         return [opening(analysis), watched::blocks(analysis, watched::MANY), verdict(analysis), findings(analysis)]
             .into_iter()
             .flatten()
@@ -31,7 +31,7 @@ pub fn summary_last(analysis: &Analysis) -> Vec<Block> {
 
 /// For a page, which is read from the top.
 pub fn summary_first(analysis: &Analysis) -> Vec<Block> {
-    if analysis.subject().watched.is_some() {
+    if analysis.subject().watched().is_some() {
         return [opening(analysis), findings(analysis), watched::blocks(analysis, watched::MANY), verdict(analysis)]
             .into_iter()
             .flatten()
@@ -61,8 +61,10 @@ fn tables(analysis: &Analysis) -> Vec<Block> {
 pub fn verdict(analysis: &Analysis) -> Vec<Block> {
     let has_sides = (analysis.sources.len() > 1 && analysis.pairs.is_none()) || analysis.subject().variants.len() > 1;
     // A job's calls stand beside a benchmark's in their own table.
-    let is_mixed =
-        analysis.sources.iter().any(|source| source.profile.watched.is_some() != analysis.subject().watched.is_some());
+    let is_mixed = analysis
+        .sources
+        .iter()
+        .any(|source| source.profile.watched().is_some() != analysis.subject().watched().is_some());
     let compared = (has_sides && !is_mixed).then(|| ComparisonSet::of(analysis, &Sides::Usual).ok()).flatten();
     section(
         "Comparison",
@@ -76,7 +78,7 @@ pub fn verdict(analysis: &Analysis) -> Vec<Block> {
 }
 
 pub fn summary(analysis: &Analysis) -> Vec<Block> {
-    if analysis.subject().watched.is_some() {
+    if analysis.subject().watched().is_some() {
         return [watched::blocks(analysis, watched::FEW), findings(analysis)].into_iter().flatten().collect();
     }
     [

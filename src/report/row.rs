@@ -146,7 +146,7 @@ pub fn rows(analysis: &Analysis) -> Vec<Value> {
     let mut earlier_runs: u32 = 0;
     for source in &analysis.sources {
         let (cases, first) = (&source.profile.cases, rows.len());
-        let watched = source.profile.watched.as_ref();
+        let watched = source.profile.watched();
         rows.extend(watched.iter().flat_map(|watched| {
             let time = JobTime::of(watched);
             watched.calls.iter().filter_map(move |call| Row::of_call(call, &time, earlier_runs))

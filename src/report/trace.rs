@@ -26,7 +26,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     let profile = analysis.subject();
     if analysis.sources.len() > 1
         || profile.origin == Origin::Import
-        || (profile.watched.is_none() && profile.cases.iter().all(|case| case.time_ns.is_none()))
+        || (profile.watched().is_none() && profile.cases.iter().all(|case| case.time_ns.is_none()))
     {
         return Err(io::Error::other("a trace takes one profile with timed cases; a log has no timeline"));
     }
@@ -108,7 +108,7 @@ fn slices(profile: &Profile, case: &Case, tracks: &Tracks) -> Vec<Value> {
 
 /// Each rank of a watched job, over time.
 fn shares(profile: &Profile, tracks: &Tracks) -> Vec<Value> {
-    let Some(watched) = &profile.watched else { return Vec::new() };
+    let Some(watched) = profile.watched() else { return Vec::new() };
     let mut counters = Vec::new();
     for (number, rank) in watched.heard() {
         let process = profile.latest().job.host_name(number).map_or(ROUNDS.process, |host| tracks.hosts[host]);

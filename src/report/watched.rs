@@ -13,7 +13,7 @@ pub const MANY: usize = 100;
 /// For each watched job among the sources.
 pub fn blocks(analysis: &Analysis, most: usize) -> Vec<Block> {
     let jobs: Vec<(&Source, &Watched)> =
-        analysis.sources.iter().filter_map(|source| Some((source, source.profile.watched.as_deref()?))).collect();
+        analysis.sources.iter().filter_map(|source| Some((source, source.profile.watched()?))).collect();
     let describe = |&(source, watched): &(&Source, &Watched)| {
         let (time, job) = (JobTime::of(watched), &source.launch().job);
         let of = if jobs.len() > 1 { format!(" in {}", source.name) } else { String::new() };
@@ -46,7 +46,7 @@ fn rest(count: usize, most: usize, noun: &str) -> Option<Block> {
 }
 
 fn calls(analysis: &Analysis, watched: &Watched, time: &JobTime, most: usize) -> impl Iterator<Item = Block> {
-    let has_benchmark = analysis.sources.iter().any(|source| source.profile.watched.is_none());
+    let has_benchmark = analysis.sources.iter().any(|source| source.profile.watched().is_none());
     let row = |row: &CallRow| {
         let mut cells = vec![
             row.function.clone(),

@@ -107,7 +107,7 @@ pub const BINDINGS: &[Binding] = &[
 impl Dashboard {
     pub(super) fn bindings(&self, analysis: &Analysis) -> impl Iterator<Item = &'static Binding> + use<> {
         // A watched job's Overview and Ranks are plain lists, as Findings is.
-        let is_list = analysis.subject().watched.is_some() && matches!(self.tab, Overview | Ranks);
+        let is_list = analysis.subject().watched().is_some() && matches!(self.tab, Overview | Ranks);
         let (tab, is_steering) = (if is_list { Findings } else { self.tab }, self.control == Control::Steering);
         BINDINGS.iter().filter(move |binding| {
             (binding.tabs.is_empty() || binding.tabs.contains(&tab)) && (is_steering || !binding.needs_job)

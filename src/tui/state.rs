@@ -44,7 +44,7 @@ impl Tab {
             }
             Self::Compare => {
                 analysis.sources.len() > 1
-                    || analysis.subject().watched.is_none()
+                    || analysis.subject().watched().is_none()
                         && analysis.panels.iter().any(|panel| panel.series.len() > 1)
             }
             Self::Hosts => !analysis.verdicts.is_empty(),

@@ -74,7 +74,7 @@ impl Dashboard {
         ];
         let timing = self
             .selection(analysis)
-            .filter(|_| profile.watched.is_none())
+            .filter(|_| profile.watched().is_none())
             .map(|selection| selection.series.first().key.timing.to_string());
         let source = &analysis.sources[0];
         let launch = (profile.launches.len() > 1).then(|| {
@@ -89,13 +89,13 @@ impl Dashboard {
             .first()
             .map(|software| printable(&software.versions()))
             .filter(|text| is_wide && !text.is_empty());
-        if status.cases > 0 || profile.watched.is_some() && !profile.is_empty() {
+        if status.cases > 0 || profile.watched().is_some() && !profile.is_empty() {
             for fact in [Some(status.extent.clone()), launch, timing, library].into_iter().flatten() {
                 left.extend([Span::styled(" · ", FRAME), Span::raw(fact)]);
             }
         }
         let mut right = Vec::new();
-        if status.cases > 0 || profile.watched.is_some() {
+        if status.cases > 0 || profile.watched().is_some() {
             match status.fraction {
                 _ if status.settled == status.cases => {}
                 Some(fraction) => {

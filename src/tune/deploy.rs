@@ -69,7 +69,7 @@ pub fn deploy(
         [Block::List(settings.cautions.iter().map(|&caution| caution.into()).collect())],
     ));
     blocks.extend(request.job.iter().map(|job| summary::saving(job, all)));
-    blocks.extend(request.job.iter().filter_map(|job| job.watched.as_deref()).map(summary::promise));
+    blocks.extend(request.job.iter().filter_map(|job| job.watched()).map(summary::promise));
     blocks.push(Block::Paragraph(answer));
     let mut text = Vec::new();
     report::write_text(&blocks, &mut text)?;

@@ -79,7 +79,7 @@ pub fn saving(job: &Profile, all: &[Tuned]) -> Block {
             calls += case.samples.unwrap_or(0) as usize;
         }
     }
-    let span = job.watched.as_deref().map_or(Nanos(0), |watched| crate::analysis::JobTime::of(watched).span);
+    let span = job.watched().map_or(Nanos(0), |watched| crate::analysis::JobTime::of(watched).span);
     Block::Paragraph(if saved > 0.0 {
         let saved = Nanos(saved as u64);
         format!(

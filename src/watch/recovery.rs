@@ -84,20 +84,22 @@ fn is_running(picture: &mut Picture, folder: &Path) -> Option<bool> {
 
 /// The files have exact totals, but only the profile writer had seen the job's course.
 fn carry_over(checkpoint: Profile, profile: &mut Profile) {
-    let calls =
-        |profile: &Profile| profile.watched.iter().flat_map(|watched| &watched.calls).map(|row| row.calls).sum::<u64>();
+    let calls = |profile: &Profile| {
+        profile.watched().into_iter().flat_map(|watched| &watched.calls).map(|row| row.calls).sum::<u64>()
+    };
     // A host's file is lost if its writer was killed in the middle of a write.
     if calls(&checkpoint) > calls(profile) {
         return *profile = Profile { ending: profile.ending.map(|_| Ending::Incomplete), ..checkpoint };
     }
     profile.launches[0].telemetry = checkpoint.latest().telemetry.clone();
-    let hang = checkpoint.findings.into_iter().find(|finding| finding.kind == Kind::Hang);
+    let hang = checkpoint.findings.iter().find(|finding| finding.kind == Kind::Hang).cloned();
     let is_cut_short = profile.ending.is_some_and(|ending| ending != Ending::Completed);
     if let Some(hang) = hang.filter(|_| is_cut_short && profile.ending != Some(Ending::Hang)) {
         profile.findings.push(hang);
         profile.ending = Some(Ending::Hang);
     }
-    let Some((watched, earlier)) = profile.watched.as_mut().map(std::sync::Arc::make_mut).zip(checkpoint.watched)
+    let Some((watched, earlier)) =
+        profile.launches[0].watched.as_mut().map(std::sync::Arc::make_mut).zip(checkpoint.watched())
     else {
         return;
     };

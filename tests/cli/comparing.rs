@@ -211,7 +211,7 @@ fn watched_jobs_are_compared_and_gated_by_run_time_alone() {
     let sandbox = with_recording("lammps");
     let job = |name: &str, run_time: f64, call_time: u64| {
         let mut job = recording("lammps");
-        for rank in job["watched"]["ranks"].as_array_mut().unwrap() {
+        for rank in job["launches"][0]["watched"]["ranks"].as_array_mut().unwrap() {
             rank["span_ns"] = json!((run_time * number(&rank["span_ns"])) as u64);
         }
         for case in job["cases"].as_array_mut().unwrap() {

@@ -123,7 +123,7 @@ fn a_rank_may_be_a_script_that_watches_one_program_after_another() {
     let calls = |line: &str| {
         let name = line.strip_prefix("Profile saved to ")?;
         let profile: serde_json::Value = serde_json::from_slice(&std::fs::read(sandbox.path(name)).unwrap()).unwrap();
-        Some(profile["watched"]["calls"][0]["calls"].clone())
+        Some(profile["launches"][0]["watched"]["calls"][0]["calls"].clone())
     };
     assert_eq!(said.lines().filter_map(calls).collect::<Vec<_>>(), [json!(null), json!(40)], "{said}");
     assert!(!has_hidden_folder(&sandbox));

@@ -24,7 +24,7 @@ pub struct JobComparison {
 impl JobComparison {
     /// `None` unless both are watched jobs with a rank that was heard.
     pub fn of(base: &Source, candidate: &Source) -> Option<Self> {
-        let run_time = |source: &Source| source.profile.watched.as_ref()?.run_time();
+        let run_time = |source: &Source| source.profile.watched()?.run_time();
         let (before, after) = (run_time(base)?, run_time(candidate)?);
         let ratio = after.ratio_to(before);
         let verdict = verdict(ratio, (ratio, ratio));

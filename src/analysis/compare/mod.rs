@@ -56,7 +56,7 @@ impl ComparisonSet {
         let both = known.as_ref().zip(candidate.profile.latest_with_links());
         let mut links = both.map(|(known, launch)| known_good::changes(known, launch)).unwrap_or_default();
         let are_jobs =
-            analysis.sources.len() > 1 && [base, candidate].iter().all(|side| side.profile.watched.is_some());
+            analysis.sources.len() > 1 && [base, candidate].iter().all(|side| side.profile.watched().is_some());
         let job = JobComparison::of(base, candidate).filter(|_| are_jobs);
         let pairs = match pairing::pairs(analysis, sides) {
             _ if are_jobs => Vec::new(),
@@ -186,7 +186,7 @@ impl ComparisonSet {
 
 fn is_cut_short(profile: &Profile) -> bool {
     profile.ending != Some(Ending::Completed)
-        || match &profile.watched {
+        || match profile.watched() {
             Some(watched) => watched.ranks.iter().any(Option::is_none),
             None => profile.findings.iter().any(|finding| finding.kind == Kind::Incomplete),
         }
@@ -197,7 +197,7 @@ fn gaps(base: &Profile, candidate: &Profile, missing_cases: usize, compares_link
     if is_cut_short(candidate) {
         gaps.push("the candidate was cut short".into());
     }
-    if base.watched.is_some() && (is_cut_short(base) || base.is_empty()) {
+    if base.watched().is_some() && (is_cut_short(base) || base.is_empty()) {
         gaps.push("the base was cut short, so its run time says nothing".into());
     }
     if candidate.findings.iter().any(|finding| finding.kind == Kind::NoEffect) {
@@ -254,7 +254,7 @@ fn failure(profile: &Profile) -> Option<&'static str> {
     match profile.ending {
         Some(Ending::Completed) if profile.is_empty() => Some("has no results"),
         Some(Ending::RankDied | Ending::Hang) => Some("died or hung before it finished"),
-        Some(Ending::Incomplete) if profile.watched.is_some() => Some("failed"),
+        Some(Ending::Incomplete) if profile.watched().is_some() => Some("failed"),
         Some(Ending::Incomplete) => Some("lost results, or could not run all that was asked"),
         _ => None,
     }

@@ -27,7 +27,7 @@ fn unfinished(source: &Source) -> Option<Finding> {
     let (profile, Status { settled, cases, .. }) = (&source.profile, Status::of(source));
     let is_endless = profile.plan.as_ref().is_some_and(|plan| plan.length == Length::Forever);
     let (severity, cause) = match profile.ending {
-        None if profile.watched.is_some() && !source.live => {
+        None if profile.watched().is_some() && !source.live => {
             let message = "This is a checkpoint of a job that is still going, or was killed.";
             return Some(Finding::new(
                 Kind::Incomplete,

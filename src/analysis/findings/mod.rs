@@ -44,7 +44,7 @@ fn in_one_launch(profile: &Profile, index: usize) -> Vec<Finding> {
         devices::unusable_gpus(launch),
         devices::degraded_gpus(launch),
         devices::degraded_ports(launch),
-        devices::throttled(launch, &profile.cases, profile.watched.is_some()),
+        devices::throttled(launch, &profile.cases, profile.watched().is_some()),
         transports::socket_fallback(launch),
         transports::mpi_over_tcp(launch, profile),
         transports::no_gdr(launch),

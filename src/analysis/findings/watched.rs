@@ -16,7 +16,7 @@ const EXTRA_TIME: Nanos = Nanos::from_millis(100);
 const MUCH_WAITING: f64 = 0.25;
 
 pub fn findings(profile: &Profile) -> Vec<Finding> {
-    let Some(watched) = &profile.watched else { return Vec::new() };
+    let Some(watched) = profile.watched() else { return Vec::new() };
     let (job, time) = (&profile.latest().job, JobTime::of(watched));
     let found = if watched.is_mostly_nccl() { stragglers_on_nccl(job, watched) } else { stragglers(job, watched) };
     let mut found =

@@ -93,7 +93,7 @@ pub fn of(sources: &[Source], diagnosis: &Diagnosis, pairs: Option<&HostPairs>) 
         sources
             .iter()
             .zip(&diagnosis.of_sources)
-            .filter(|(source, _)| !source.is_baseline && source.profile.watched.is_none())
+            .filter(|(source, _)| !source.is_baseline && source.profile.watched().is_none())
     };
     for (source, _) in shown() {
         for (launch, coverage) in source.profile.launches.iter().zip(coverage::of(source)) {

@@ -20,7 +20,7 @@ use crate::analysis::Analysis;
 
 /// Drawing also brings the dashboard's row selection within what there is.
 pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: &mut Buffer) {
-    match (dashboard.tab, analysis.subject().watched.as_deref().filter(|watched| watched.heard().next().is_some())) {
+    match (dashboard.tab, analysis.subject().watched().filter(|watched| watched.heard().next().is_some())) {
         (Tab::Overview, Some(job)) => return watched::draw_calls(dashboard, analysis, job, area, buffer),
         (Tab::Ranks, Some(job)) => return watched::draw_ranks(dashboard, analysis, job, area, buffer),
         _ => {}

@@ -37,7 +37,7 @@ pub fn draw_calls(dashboard: &mut Dashboard, analysis: &Analysis, watched: &Watc
     let inside = boxed("Calls by total time, of the mean rank", &aside, bottom, buffer);
     let [table, detail] = Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(inside);
     let widest = |part: fn(&CallRow) -> usize| rows.iter().map(|row| part(row)).max().unwrap_or(0);
-    let has_benchmark = analysis.sources.iter().any(|source| source.profile.watched.is_none());
+    let has_benchmark = analysis.sources.iter().any(|source| source.profile.watched().is_none());
     let mut columns = vec![
         words("call", widest(|row| row.function.width()).min(24)),
         numbers("size", widest(|row| row.size_text().map_or(0, |size| size.len())) as u16),

@@ -160,10 +160,12 @@ impl Aggregator {
             job: snapshot.job.into(),
             communicators,
             telemetry,
+            watched: Some(watched.into()),
             ending: profile.ending,
             ..Launch::default()
         }];
-        (profile.watched, profile.findings, profile.elapsed_ns) = (Some(watched.into()), findings, now);
+        profile.findings = findings;
+        profile.elapsed_ns = now;
     }
 
     fn ranks(&self, snapshot: &JobSnapshot, step: Nanos, waited_for: &[Option<Nanos>]) -> Vec<Option<WatchedRank>> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Case, Communicator, Job, LinkMatrix, Phase, PortDirection, PortStatus, Ports, RankTimes, Split, Telemetry,
-    Transport,
+    Transport, Watched,
 };
 use crate::collective::dot;
 use crate::stats::{Thinned, median};
@@ -34,6 +34,8 @@ pub struct Launch {
     pub ending: Option<Ending>,
     /// The bound on the error of the clocks behind `late_ns`, as the median over their synchronisations.
     pub clock_error_ns: Option<Nanos>,
+    /// What the user's own program did, in a launch that was watched.
+    pub watched: Option<Arc<Watched>>,
     pub links: Vec<Arc<LinkMatrix>>,
     pub transports: Arc<BTreeSet<Transport>>,
     pub telemetry: Arc<Telemetry>,
@@ -199,6 +201,7 @@ impl Launch {
     pub(super) fn is_consistent(&self) -> bool {
         let (ranks, mut members) = (self.ranks(), self.communicators.iter().flat_map(|found| &found.members));
         self.job.is_consistent()
+            && self.watched.as_ref().is_none_or(|watched| watched.ranks.len() == self.job.ranks.len())
             && members.all(|&rank| rank < ranks)
             && self.links.iter().all(|matrix| matrix.fits(ranks))
     }

@@ -55,8 +55,6 @@ pub struct Profile {
     pub skipped: Vec<Skipped>,
     // The large parts sit behind `Arc`, so that drawing and saving can take a cheap snapshot.
     pub cases: Vec<Arc<Case>>,
-    /// What `collscope watch` saw. The cases are then the job's collectives, summed over their call sites.
-    pub watched: Option<Arc<Watched>>,
     pub held_case: Option<CaseId>,
     /// The latest rounds of the held case.
     pub held_rounds: VecDeque<HeldRound>,
@@ -108,6 +106,11 @@ impl Profile {
         self.launch(self.latest_index())
     }
 
+    /// The calls of the user's own program, where the profile is of nothing else. The cases are then its collectives.
+    pub fn watched(&self) -> Option<&Watched> {
+        self.latest().watched.as_deref().filter(|_| self.launches.iter().all(|launch| launch.watched.is_some()))
+    }
+
     pub fn latest_with_links(&self) -> Option<&Launch> {
         self.launches.iter().rfind(|launch| launch.has_job() && !launch.latest_links().is_empty())
     }
@@ -150,7 +153,7 @@ impl Profile {
     /// Whether nothing has been planned, and no watched rank has been heard.
     pub fn is_empty(&self) -> bool {
         self.cases.is_empty()
-            && self.watched.as_ref().is_none_or(|watched| watched.ranks.is_empty())
+            && self.watched().is_none_or(|watched| watched.ranks.is_empty())
             && self.launches.iter().all(|launch| launch.links.is_empty())
     }
 
@@ -158,7 +161,7 @@ impl Profile {
     pub fn has_results(&self) -> bool {
         self.has_wrong_results()
             || self.cases.iter().any(|case| case.has_result())
-            || self.watched.as_ref().is_some_and(|watched| !watched.calls.is_empty())
+            || self.watched().is_some_and(|watched| !watched.calls.is_empty())
             || self.launches.iter().flat_map(|launch| &launch.links).any(|matrix| !matrix.links.is_empty())
     }
 
@@ -186,8 +189,6 @@ impl Profile {
             (1..=MAX_RANKS).contains(&case.key.ranks)
                 && case.rank_times().all(|times| self.launch(times.launch).fits(times, case.key.ranks))
         };
-        self.watched.as_ref().is_none_or(|watched| watched.ranks.len() == self.latest().job.ranks.len())
-            && self.launches.iter().all(Launch::is_consistent)
-            && self.cases.iter().all(|case| fits(case))
+        self.launches.iter().all(Launch::is_consistent) && self.cases.iter().all(|case| fits(case))
     }
 }

@@ -37,36 +37,35 @@ enum Value {
 }
 
 struct Counter<'a> {
-    size_limits: &'a mut Counts,
+    counts: &'a mut Counts,
     is_top: bool,
 }
 
 /// The file's format version, if it has one.
 pub fn check(json: &[u8]) -> Result<Option<u64>, ReadError> {
-    let (mut size_limits, mut reader) = (Counts::default(), serde_json::Deserializer::from_slice(json));
-    let outcome =
-        Counter { size_limits: &mut size_limits, is_top: true }.deserialize(&mut reader).and_then(|_| reader.end());
-    match (size_limits.broken_limit, outcome) {
+    let (mut counts, mut reader) = (Counts::default(), serde_json::Deserializer::from_slice(json));
+    let outcome = Counter { counts: &mut counts, is_top: true }.deserialize(&mut reader).and_then(|_| reader.end());
+    match (counts.broken_limit, outcome) {
         (Some(limit), _) => Err(ReadError::TooMuch(limit)),
         (None, Err(error)) => Err(ReadError::Damaged(error.to_string())),
-        (None, Ok(())) => Ok(size_limits.format_version),
+        (None, Ok(())) => Ok(counts.format_version),
     }
 }
 
 impl Counter<'_> {
     fn inner(&mut self) -> Counter<'_> {
-        Counter { size_limits: self.size_limits, is_top: false }
+        Counter { counts: self.counts, is_top: false }
     }
 
     #[cold]
     fn refuse<T, E: Error>(&mut self, limit: String) -> Result<T, E> {
-        self.size_limits.broken_limit = Some(limit);
+        self.counts.broken_limit = Some(limit);
         Err(E::custom("past a limit"))
     }
 
     fn spend<E: Error>(&mut self, cost: u64, value: Value) -> Result<Value, E> {
-        self.size_limits.memory += cost;
-        if self.size_limits.memory > MAX_MEMORY.0 {
+        self.counts.memory += cost;
+        if self.counts.memory > MAX_MEMORY.0 {
             return self.refuse(format!("reading it would take more than {MAX_MEMORY} of memory"));
         }
         Ok(value)
@@ -132,14 +131,14 @@ impl<'de> Visitor<'de> for Counter<'_> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut record: A) -> Result<Value, A::Error> {
         loop {
-            let before_key = self.size_limits.memory;
+            let before_key = self.counts.memory;
             let Some(key) = record.next_key_seed(self.inner())? else { break };
             // A field's name is not kept.
-            self.size_limits.memory = before_key + NUMBER_COST;
+            self.counts.memory = before_key + NUMBER_COST;
             let value = record.next_value_seed(self.inner())?;
             if self.is_top && matches!(key, Value::VersionKey) {
                 let Value::Number(version) = value else { return Err(Error::custom("format_version is no number")) };
-                self.size_limits.format_version = Some(version);
+                self.counts.format_version = Some(version);
             }
         }
         self.spend(RECORD_COST, Value::Other)
