@@ -8,6 +8,7 @@
 mod analysis;
 mod causes;
 mod cli;
+mod hangs;
 mod import;
 #[cfg(feature = "mpi")]
 mod launch;

@@ -11,7 +11,7 @@ const FOUNDATION: [&[&str]; 6] = [
     &["units"],
     &["collective", "stats"],
     &["model"],
-    &["store", "wire", "error", "causes"],
+    &["store", "wire", "error", "causes", "hangs"],
     &["output"],
 ];
 const MEASURING: [&[&str]; 8] =

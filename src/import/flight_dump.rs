@@ -19,6 +19,8 @@ use crate::units::Rank;
 pub struct Dump {
     pub(super) entries: Vec<Entry>,
     pub(super) pg_config: BTreeMap<String, GroupConfig>,
+    /// By process group name: the number of the latest collective that the rank has enqueued.
+    pub(super) enqueued: BTreeMap<String, u64>,
 }
 
 /// What a dump says of one process group.
@@ -47,11 +49,22 @@ struct DumpFile<'a> {
     #[serde(default, borrow)]
     entries: Vec<EntryInFile<'a>>,
     pg_config: BTreeMap<String, GroupConfig>,
+    /// By the rank's own number for the group, which is not the group's name.
+    #[serde(default)]
+    pg_status: BTreeMap<String, GroupStatus>,
+}
+
+#[derive(Deserialize)]
+struct GroupStatus {
+    /// A number in a pickle, and text in JSON. It is -1 before the first.
+    last_enqueued_collective: serde_json::Value,
 }
 
 #[derive(Deserialize)]
 struct EntryInFile<'a> {
     record_id: u64,
+    #[serde(default)]
+    pg_id: u64,
     process_group: (String, String),
     #[serde(alias = "seq_id")]
     collective_seq_id: u64,
@@ -128,18 +141,28 @@ impl Dump {
         let file = file.map_err(|error| ImportError::Dump(printable(&error.to_string())))?;
         let (mut groups, mut texts) = (HashSet::new(), HashSet::new());
         let mut entries = Vec::with_capacity(file.entries.len());
+        // The default group is every rank's first.
+        let mut names = BTreeMap::from([(0, "0".to_owned())]);
         for entry in file.entries {
+            names.entry(entry.pg_id).or_insert_with(|| entry.process_group.0.clone());
+            // This closes a batch of sends and receives, and has the number of the collective before it.
+            let ends_a_batch =
+                entry.profiling_name.ends_with(":coalesced") && entries.last().is_some_and(|last: &Entry| last.is_p2p);
             entries.push(Entry {
                 record_id: entry.record_id,
                 collective_seq_id: entry.collective_seq_id,
                 signature: shared(&mut texts, entry.signature()),
                 process_group: shared(&mut groups, entry.process_group),
                 site: shared(&mut texts, entry.site),
-                is_p2p: entry.is_p2p,
+                is_p2p: entry.is_p2p || ends_a_batch,
                 retired: entry.retired,
             });
         }
-        Ok(Self { entries, pg_config: file.pg_config })
+        let enqueued = names.into_iter().filter_map(|(id, name)| {
+            let number = &file.pg_status.get(&id.to_string())?.last_enqueued_collective;
+            Some((name, number.as_i64().or_else(|| number.as_str()?.parse().ok())?.max(0) as u64))
+        });
+        Ok(Self { entries, enqueued: enqueued.collect(), pg_config: file.pg_config })
     }
 
     /// A dump does not say its rank. PyTorch ends the file's name with it. Returns the name before it too.
@@ -157,6 +180,17 @@ impl Dump {
 impl Entry {
     pub fn describe(&self) -> String {
         format!("{}{}", self.signature, self.site)
+    }
+
+    /// The own place in the group and the peer's, from a name such as `nccl:recv 0<-2`.
+    pub fn places(&self) -> Option<(usize, usize)> {
+        let (_, places) = self.signature.split_once(' ').filter(|_| self.is_p2p)?;
+        let (own, peer) = places.split_once("->").or_else(|| places.split_once("<-"))?;
+        Some((own.parse().ok()?, peer.parse().ok()?))
+    }
+
+    pub fn is_send(&self) -> bool {
+        self.signature.contains("->")
     }
 }
 

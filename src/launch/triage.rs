@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use regex::Regex;
 use rustix::process::Signal;
 
-use crate::model::{Backend, Ending, Finding, Kind, Library, Profile, Severity};
+use crate::hangs::{Activity, Awaited, Communicator, RankState, Standstill, Wait};
+use crate::model::{Backend, Ending, Finding, Job, Kind, Library, Profile, Severity};
 use crate::text::counted;
 use crate::units::Rank;
 use crate::wire::{Death, Diagnostic, Failure};
@@ -158,55 +159,60 @@ impl Triage {
         }
     }
 
-    /// The ranks that the others wait for, and the evidence.
-    fn suspects(&self, profile: &Profile) -> (Vec<Rank>, &'static str) {
-        let ranks = &profile.latest().job.ranks;
-        let silent: Vec<Rank> =
-            (0..ranks.len()).filter(|rank| ranks[*rank].watched && !self.stalls.contains_key(rank)).collect();
-        // A host that is cut off cannot hear the others either, and only its own reports reach a front end on it.
-        let hosts = |of: &mut dyn Iterator<Item = &Rank>| {
-            of.filter_map(|&rank| Some(ranks.get(rank)?.host)).collect::<BTreeSet<_>>()
+    /// A host that is cut off cannot hear the others either, and only its own reports reach a front end on it.
+    fn is_cut_off(&self, job: &Job) -> bool {
+        let hosts = |is_heard: bool| -> BTreeSet<usize> {
+            let ranks = job.ranks.iter().enumerate();
+            let those = ranks.filter(|(rank, info)| info.watched && self.stalls.contains_key(rank) == is_heard);
+            those.map(|(_, info)| info.host).collect()
         };
-        let (heard, unheard) = (hosts(&mut self.stalls.keys()), hosts(&mut silent.iter()));
-        if heard.len() == 1
-            && unheard.len() > 1
-            && heard.is_disjoint(&unheard)
-            && unheard.len() + 1 == profile.latest().job.hosts.len()
-        {
-            return (
-                self.stalls.keys().copied().collect(),
-                "probably cut off, since all the other hosts fell silent at once",
-            );
+        let (heard, unheard) = (hosts(true), hosts(false));
+        heard.len() == 1 && unheard.len() > 1 && heard.is_disjoint(&unheard) && unheard.len() + 1 == job.hosts.len()
+    }
+
+    /// Every step of a run is collective, so the ranks' positions are those of one communicator.
+    fn standstill(&self, job: &Job) -> Standstill {
+        let ranks = || (0..job.ranks.len()).filter(|rank| job.ranks[*rank].watched || self.stalls.contains_key(rank));
+        let is_cut_off = self.is_cut_off(job);
+        // An MPI may sleep while it waits, so using no CPU marks a rank only where nothing else does.
+        let is_idleness_telling =
+            ranks().all(|rank| self.stalls.contains_key(&rank)) && self.stalls.values().any(|stall| stall.waiting);
+        let (mut standstill, mut joined) = (Standstill::default(), BTreeMap::new());
+        for rank in ranks() {
+            let (position, doing) = match self.stalls.get(&rank) {
+                Some(_) if is_cut_off => (None, "probably cut off, since all the other hosts fell silent at once"),
+                None if is_cut_off => (Some(0), "silent"),
+                None => (None, "silent, so stopped, frozen or cut off"),
+                Some(stall) if is_idleness_telling && !stall.waiting => (None, "blocked, using no CPU"),
+                Some(stall) => (Some(stall.position), "waiting"),
+            };
+            let activity = position.map_or(Activity::Stuck, |number| {
+                let awaited = Awaited::Collective { communicator: 0, number };
+                Activity::Waiting(Wait { awaited, call: "a call".into(), lasted: None })
+            });
+            standstill.ranks.insert(rank, RankState { activity, doing: doing.into() });
+            joined.insert(rank, position);
         }
-        if !silent.is_empty() {
-            return (silent, "silent: stopped, frozen or cut off");
-        }
-        let those = |test: &dyn Fn(&Stall) -> bool| -> Option<Vec<Rank>> {
-            let found: Vec<Rank> = self.stalls.iter().filter(|(_, stall)| test(stall)).map(|(&rank, _)| rank).collect();
-            (!found.is_empty() && found.len() < self.stalls.len()).then_some(found)
-        };
-        let furthest_back = self.stalls.values().map(|stall| stall.position).min();
-        let idle = those(&|stall| !stall.waiting).map(|ranks| (ranks, "blocked, using no CPU, while the others wait"));
-        let behind = || those(&|stall| Some(stall.position) == furthest_back).map(|ranks| (ranks, "behind the others"));
-        idle.or_else(behind)
-            .unwrap_or_else(|| (self.stalls.keys().copied().collect(), "inside the same call, so none stands out"))
+        standstill.communicators.insert(0, Communicator { name: None, joined, has_unknown_members: false });
+        standstill
     }
 
     fn hang(&self, profile: &Profile) -> Finding {
-        let (suspects, evidence) = self.suspects(profile);
-        let verb = if suspects.len() == 1 { "is" } else { "are" };
+        let job = &profile.latest().job;
+        let standstill = self.standstill(job);
+        let everyone = Vec::from_iter(standstill.ranks.keys().copied());
+        let (culprits, evidence) = match standstill.root_causes().first() {
+            Some(cause) => (cause.culprits.clone(), standstill.finding(cause, job).message),
+            None => (everyone, "All ranks are silent, so stopped, frozen or cut off.".into()),
+        };
         let timeout = humantime::format_duration(self.timeout);
-        let mut message = format!(
-            "No progress for {timeout} {}: {} {verb} {evidence}.",
-            during(profile),
-            profile.latest().job.locate(&suspects)
-        );
-        let unheard = profile.latest().job.ranks.iter().filter(|rank| !rank.watched).count();
+        let mut message = format!("No progress for {timeout} {}: {evidence}", during(profile));
+        let unheard = job.ranks.iter().filter(|rank| !rank.watched).count();
         if unheard > 0 {
             message = format!("{message} {} could report only on the launcher's stderr.", counted(unheard, "rank"));
         }
         let advice = "Check the named hosts' load, kernel log and links, and try the job without them. If one call can rightly take this long, raise -T.";
-        Finding::new(Kind::Hang, Severity::Error, message, advice).on(&profile.latest().job, &suspects)
+        Finding::new(Kind::Hang, Severity::Error, message, advice).on(job, &culprits)
     }
 }
 
@@ -238,7 +244,7 @@ fn died(profile: &Profile, ranks: &[Rank], what: &str, failure: Option<&Failure>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Job, Launch, RankInfo};
+    use crate::model::{Launch, RankInfo};
 
     fn suspects(stalls: &[(Rank, u64, bool)]) -> Vec<Rank> {
         let job = Job { ranks: vec![RankInfo { watched: true, ..RankInfo::default() }; 3], ..Job::default() };
@@ -247,11 +253,8 @@ mod tests {
             triage.take(Diagnostic::Stalled { rank, position, waiting });
         }
         triage
-            .suspects(&Profile {
-                launches: vec![Launch { job: job.into(), ..Launch::default() }],
-                ..Profile::default()
-            })
-            .0
+            .hang(&Profile { launches: vec![Launch { job: job.into(), ..Launch::default() }], ..Profile::default() })
+            .ranks
     }
 
     #[test]

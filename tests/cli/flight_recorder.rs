@@ -19,15 +19,11 @@ fn with_dumps() -> Sandbox {
 fn the_rank_that_never_joined_or_disagrees_is_named() {
     let sandbox = with_dumps();
     for (inputs, kind, rank, words) in [
-        (
-            "timed-out",
-            "hang",
-            2,
-            "rank 2 never joined: ranks 0-1 reached collective 4 of process group 0 (default_pg), gloo:all_reduce of 1024 Float at",
-        ),
-        ("waiting-json", "hang", 2, "The last call of rank 2 was gloo:broadcast"),
+        ("timed-out", "hang", 2, "rank 2 never joined gloo:all_reduce of 1024 Float at"),
+        ("waiting-json", "hang", 2, "rank 2: in no call, after gloo:broadcast"),
         ("mismatch", "mismatched-collectives", 1, "rank 1: gloo:broadcast"),
-        ("mismatch/trace_0 mismatch/trace_2", "hang", 1, "There is no dump that shows rank 1"),
+        ("mismatch/trace_0 mismatch/trace_2", "hang", 1, "rank 1: left no dump"),
+        ("timed-out/trace_0 timed-out/trace_1", "hang", 2, "rank 2: left no dump"),
     ] {
         let report = report(&sandbox, inputs);
         assert_eq!(
@@ -37,8 +33,51 @@ fn the_rank_that_never_joined_or_disagrees_is_named() {
         );
         assert_contains(text(&finding(&report, kind)["message"]), words);
     }
-    let agreeing = report(&sandbox, "timed-out/trace_0 timed-out/trace_1");
-    assert_eq!((items(&agreeing["findings"]).len(), &agreeing["findings"][0]["severity"]), (1, &json!("info")));
+}
+
+/// A made-up NCCL dump, with only the unfinished calls: each is a group, a number and a name.
+fn nccl_dump(calls: &[(usize, u64, &str)], enqueued_in_default: u64) -> String {
+    let entry = |(index, &(group, number, name)): (usize, &(usize, u64, &str))| {
+        json!({
+            "record_id": 900 + index, "pg_id": group, "process_group": [group.to_string(), if group == 0 { "default_pg" } else { "tp" }],
+            "collective_seq_id": number, "profiling_name": format!("nccl:{name}"), "input_sizes": [[8]], "input_dtypes": ["Float"],
+            "is_p2p": name.contains(' '), "retired": false,
+        })
+    };
+    json!({
+        "pg_config": {"1": {"ranks": "[0, 1]"}, "2": {"ranks": "[2, 3]"}},
+        "pg_status": {"0": {"last_enqueued_collective": enqueued_in_default.to_string()}},
+        "entries": calls.iter().enumerate().map(entry).collect::<Vec<_>>(),
+    })
+    .to_string()
+}
+
+#[test]
+fn dumps_of_unfinished_calls_give_one_root_cause() {
+    let sandbox = Sandbox::new();
+    let cause = |folder: &str, dumps: [String; 4]| {
+        for (rank, dump) in dumps.iter().enumerate() {
+            sandbox.write(&format!("{folder}/dump_{rank}.json"), dump);
+        }
+        let [found] = &items(&report(&sandbox, folder)["findings"]).to_vec()[..] else { panic!("{folder}") };
+        (found["ranks"].clone(), text(&found["message"]).to_owned())
+    };
+    let waiting = || nccl_dump(&[(0, 41, "all_reduce")], 41);
+    let (ranks, message) = cause("absent", [waiting(), waiting(), nccl_dump(&[], 40), waiting()]);
+    assert_eq!(ranks, json!([2]));
+    assert_contains(&message, "rank 2 never joined nccl:all_reduce of 8 Float (collective 41 of process group 0");
+
+    let stage = |receive| nccl_dump(&[(0, 40, receive), (1, 9, "all_reduce")], 40);
+    let behind = nccl_dump(&[(2, 7, "all_reduce"), (2, 8, "all_reduce")], 40);
+    let dumps = [stage("recv 0<-2"), stage("recv 1<-3"), behind, nccl_dump(&[(2, 8, "all_reduce")], 40)];
+    let (ranks, message) = cause("stuck-gpu", dumps);
+    assert_eq!(ranks, json!([2]));
+    assert_contains(&message, "which others have finished. That also blocks 3 other ranks.");
+
+    let batch = |message| nccl_dump(&[(0, 40, message), (0, 40, "coalesced"), (0, 41, "all_reduce")], 41);
+    let in_turn = nccl_dump(&[(0, 40, "all_reduce"), (0, 41, "all_reduce")], 41);
+    assert_eq!(cause("batch", [batch("send 0->1"), batch("recv 1<-0"), in_turn, nccl_dump(&[], 39)]).0, json!([3]));
+    assert_contains(&cause("healthy", [(); 4].map(|()| nccl_dump(&[], 40))).1, "agree");
 }
 
 #[test]

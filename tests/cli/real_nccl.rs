@@ -97,7 +97,7 @@ fn a_hung_receive_names_its_peer() {
     let running = sandbox.spawn(&format!("{start} collscope watch -T 1 -J p.json -- {}", job(&sandbox, 2, "hang")));
     let hang = || findings(&sandbox.profile(), "hang").first().map(|found| text(&found["message"]).to_owned());
     assert!(eventually(|| sandbox.path("p.json").exists()
-        && hang().is_some_and(|said| said.contains("in ncclRecv of 16 KiB from rank 1"))));
+        && hang().is_some_and(|said| said.contains("ncclRecv of 16 KiB from rank 1"))));
     sandbox.write("go", "");
     Sandbox::wait(running).exits(0);
 }

@@ -29,8 +29,7 @@ fn a_hang_names_who_never_came_and_a_long_phase_is_none_and_neither_ends_the_job
         let job = sandbox.spawn(&format!("collscope watch --np 2 -T 1 -J p.json -- ./program {trouble}"));
         let found = await_finding(&sandbox, kind);
         assert_eq!(found["ranks"], json!([1]));
-        for part in
-            ["rank 0 on", "MPI_Allreduce of 8 B at main (troubled.c:24), collective 11", "Never came: rank 1", doing]
+        for part in ["rank 0 on", "MPI_Allreduce of 8 B at main (troubled.c:24) (collective 11", "never joined", doing]
         {
             assert_contains(text(&found["message"]), part);
         }

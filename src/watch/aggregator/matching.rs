@@ -9,7 +9,8 @@ use collscope_watch::calls::{Form, Operation};
 use super::catalog::Catalog;
 use super::process::KnownCall;
 use super::snapshot::JobSnapshot;
-use crate::model::{Finding, Kind, Severity};
+use crate::hangs;
+use crate::model::Finding;
 use crate::units::{Nanos, Rank};
 
 /// Some rank is always last. It counts only if the mean rank waited this long for it, and a quarter of the transfer.
@@ -135,28 +136,19 @@ fn mismatch(snapshot: &JobSnapshot, number: u64, versions: &[Version]) -> Findin
         ranks.dedup();
     }
     sides.sort_by_key(|(_, ranks)| (std::cmp::Reverse(ranks.len()), ranks[0]));
-    // Without a majority, nothing says which side is wrong.
-    let has_majority = sides[0].1.len() > sides[1].1.len();
-    let mut odd: Vec<Rank> = sides.iter().skip(has_majority.into()).flat_map(|(_, ranks)| ranks.clone()).collect();
-    odd.sort_unstable();
     let group = snapshot.catalog.kinds[sides[0].0.kind].0.group;
     let communicator =
         format!("a communicator of {}", group.map_or("some ranks".into(), |group| snapshot.members(group)));
-    let message = if is_this_call {
-        let said = sides.iter().flat_map(|(call, ranks)| {
-            let words = snapshot.call(*call);
-            ranks.iter().map(move |&rank| (rank, words.clone()))
-        });
-        format!("The ranks disagree on collective {number} of {communicator}: {}.", snapshot.clauses(said))
-    } else {
-        format!(
-            "On {communicator}, {} made another call than {}, or gave it another size or root. It was before collective {number}, which is {}.",
-            snapshot.job.locate(&sides[1].1),
-            snapshot.job.locate(&sides[0].1),
-            snapshot.call(sides[0].0),
-        )
-    };
-    let advice = "All members must make the same collectives in the same order, with the same size and root. Look for a branch \
-                  or a count that depends on the rank. Even if the job finishes, its results may be wrong.";
-    Finding::new(Kind::MismatchedCollectives, Severity::Error, message, advice).on(&snapshot.job, &odd)
+    let in_words: Vec<_> = sides.iter().map(|(call, ranks)| (snapshot.call(*call), ranks.clone())).collect();
+    let finding = hangs::mismatch(&snapshot.job, &format!("collective {number} of {communicator}"), &in_words);
+    if is_this_call {
+        return finding;
+    }
+    let message = format!(
+        "On {communicator}, {} made another call than {}, or gave it another size or root. It was before collective {number}, which is {}.",
+        snapshot.job.locate(&sides[1].1),
+        snapshot.job.locate(&sides[0].1),
+        in_words[0].0,
+    );
+    Finding { message, ..finding }
 }

@@ -49,7 +49,7 @@ pub struct Aggregator {
     catalog: Catalog,
     matcher: Matcher,
     gpus: Gpus,
-    stall: Option<stalls::Stall>,
+    stalls: Vec<Finding>,
 }
 
 impl Aggregator {
@@ -131,10 +131,10 @@ impl Aggregator {
         let deaths = fate.death();
         // Ending a job that hangs does not mend it.
         if !fate.is_being_ended() || fate.has_completed() {
-            self.stall = stalls::find(&snapshot, timeout).filter(|_| exit.is_none());
+            self.stalls = if exit.is_none() { stalls::find(&snapshot, timeout) } else { Vec::new() };
         }
         let mut findings: Vec<Finding> = self.matcher.findings(&snapshot);
-        findings.extend(self.stall.as_ref().map(|stall| stall.finding(exit.is_some())));
+        findings.extend(self.stalls.iter().cloned());
         findings.extend(deaths);
         findings.extend(gaps::unseen(&snapshot, &self.starters, exit.is_some()));
         findings.extend(fate.gaps());

@@ -1,7 +1,5 @@
 //! The job at one moment, and the words for what its ranks are doing.
 
-use std::collections::BTreeMap;
-
 use collscope_watch::calls::{Operation, Size};
 use collscope_watch::segment::note;
 
@@ -11,8 +9,6 @@ use crate::model::{Groups, Job, Vendor};
 use crate::text::{counted, joined, numbered};
 use crate::units::{Bytes, Nanos, Rank};
 use crate::watch::state::State;
-
-const MAX_CLAUSES: usize = 6;
 
 /// What the findings and rows are made from.
 pub struct JobSnapshot<'a> {
@@ -66,16 +62,21 @@ impl<'a> JobSnapshot<'a> {
         }
     }
 
+    /// The job's rank at the other end of a send or receive, where that is known.
+    pub fn peer(&self, call: KnownCall) -> Option<Rank> {
+        let group = &self.catalog.groups[self.catalog.kinds[call.kind].0.group?];
+        group.places.get(&(call.seen.root? as usize)).copied()
+    }
+
     /// `MPI_Bcast of 8 KiB with root 0 at solve (cg.c:41)`.
-    pub fn call(&self, KnownCall { kind, seen }: KnownCall) -> String {
-        let (kind, _) = self.catalog.kinds[kind];
+    pub fn call(&self, call: KnownCall) -> String {
+        let (kind, seen) = (self.catalog.kinds[call.kind].0, call.seen);
         // Sizes that differ by one element must not read alike.
         let bytes = seen.bytes.saturating_mul(self.catalog.missing_factor(&kind));
         let size = if bytes.is_multiple_of(1024) { Bytes(bytes).to_string() } else { format!("{bytes} B") };
-        let peer = |place: u32| self.catalog.groups[kind.group?].places.get(&(place as usize));
         let other = |place: u32| match kind.key.operation {
-            Operation::Send => Some(format!("to rank {}", peer(place)?)),
-            Operation::Recv => Some(format!("from rank {}", peer(place)?)),
+            Operation::Send => Some(format!("to rank {}", self.peer(call)?)),
+            Operation::Recv => Some(format!("from rank {}", self.peer(call)?)),
             _ => Some(format!("with root {place}")),
         };
         let words = [
@@ -105,21 +106,8 @@ impl<'a> JobSnapshot<'a> {
         }
     }
 
-    /// `rank 2 on n3: computing, ...; ranks 0-1 on n1: in MPI_Barrier`. The ranks of which the same is said come together.
-    pub fn clauses(&self, said: impl Iterator<Item = (Rank, String)>) -> String {
-        let mut alike: BTreeMap<String, Vec<Rank>> = BTreeMap::new();
-        said.for_each(|(rank, words)| alike.entry(words).or_default().push(rank));
-        let mut clauses = Vec::from_iter(alike);
-        clauses.iter_mut().for_each(|(_, ranks)| ranks.sort_unstable());
-        clauses.sort_by_key(|(_, ranks)| (ranks.len(), ranks[0]));
-        let untold: usize = clauses.iter().skip(MAX_CLAUSES).map(|(_, ranks)| ranks.len()).sum();
-        let told =
-            clauses.iter().take(MAX_CLAUSES).map(|(words, ranks)| format!("{}: {words}", self.job.locate(ranks)));
-        joined(told.chain((untold > 0).then(|| format!("and {}", counted(untold, "other rank")))), "; ")
-    }
-
     /// What all ranks are doing.
     pub fn everyone(&self) -> String {
-        self.clauses(self.heard().map(|process| (process.rank, self.doing(process))))
+        self.job.ranks_by_words(self.heard().map(|process| (process.rank, self.doing(process))))
     }
 }

@@ -1,133 +1,105 @@
-//! Tells a hang from a long wait for a rank that is still at work.
+//! Says where a watched job's ranks stand, once some have waited for longer than the timeout.
+
+use std::collections::BTreeMap;
 
 use collscope_watch::calls::{Class, Operation};
 
 use super::process::{KnownCall, Process};
 use super::snapshot::JobSnapshot;
-use crate::model::{Finding, Kind, Severity};
+use crate::hangs::{Activity, Awaited, Communicator, RankState, Standstill, Wait};
+use crate::model::Finding;
 use crate::units::{Nanos, Rank};
 use crate::watch::state::State;
 
-/// Ranks that have waited for longer than the timeout.
-pub struct Stall {
-    hang: Finding,
-    /// Whether a rank that could end the wait is still at work. A long phase and an endless loop look alike.
-    may_go_on: bool,
-}
-
-impl Stall {
-    /// A wait that lasted until the job was ended is a hang, whatever its cause.
-    pub fn finding(&self, has_ended: bool) -> Finding {
-        if !self.may_go_on || has_ended {
-            return self.hang.clone();
-        }
-        let advice = "This is no hang if the work comes to an end. If it should not take this long, attach a debugger to that rank.";
-        Finding { kind: Kind::Straggler, severity: Severity::Warning, advice: advice.into(), ..self.hang.clone() }
+pub fn find(snapshot: &JobSnapshot, timeout: Nanos) -> Vec<Finding> {
+    if snapshot.heard().all(|process| process.status.waited < Some(timeout)) {
+        return Vec::new();
     }
-}
-
-/// The call that a rank has been in for this long. A thread that listens for messages may rightly stay in one for good,
-/// so a point-to-point call counts only if the process makes no others.
-fn waiting(snapshot: &JobSnapshot, process: &Process, least: Nanos) -> Option<KnownCall> {
-    let (status, call) = (&process.status, process.latest?);
-    let is_alive = matches!(status.state, State::Busy | State::Idle) && !snapshot.is_silent(process);
-    let counts = snapshot.operation(call).class() != Class::PointToPoint || status.quiet >= Nanos(least.0 / 2);
-    (is_alive && status.waited? >= least && counts).then_some(call)
-}
-
-fn is_at_work(snapshot: &JobSnapshot, process: &Process, timeout: Nanos) -> bool {
-    let status = &process.status;
-    let is_between_calls = status.waited.is_none() && status.state == State::Busy;
-    let has_moved = status.quiet < Nanos(timeout.0 / 2) && matches!(status.state, State::Busy | State::Idle);
-    !snapshot.is_silent(process) && !status.has_finalized && (is_between_calls || has_moved)
-}
-
-pub fn find(snapshot: &JobSnapshot, timeout: Nanos) -> Option<Stall> {
-    let waiters: Vec<(&Process, KnownCall)> =
-        snapshot.heard().filter_map(|process| Some((process, waiting(snapshot, process, timeout)?))).collect();
-    let is_anyone_at_work = snapshot.heard().any(|process| is_at_work(snapshot, process, timeout));
-    let in_collective =
-        waiters.iter().filter(|(_, call)| call.seen.communicator != 0).max_by_key(|(process, _)| process.status.waited);
-    if let Some(&(longest, call)) = in_collective {
-        return Some(at_collective(snapshot, longest, call, timeout, is_anyone_at_work));
-    }
-    // A rank may wait in a receive, or in MPI_Finalize, for as long as another works.
-    let waited = waiters
-        .iter()
-        .filter(|(_, call)| snapshot.operation(*call) != Operation::Finalize)
-        .filter_map(|(process, _)| process.status.waited)
-        .max();
-    let is_all_heard = snapshot.ranks.iter().all(Option::is_some);
-    let message = format!(
-        "No rank has made progress for {}: {}.",
-        waited.filter(|_| is_all_heard && !is_anyone_at_work)?,
-        snapshot.everyone()
-    );
-    let is_waiter = |process: &&Process| {
-        waiting(snapshot, process, Nanos(timeout.0 / 2))
-            .is_some_and(|call| snapshot.operation(call) != Operation::Finalize)
-    };
-    let others: Vec<Rank> =
-        snapshot.heard().filter(|process| !is_waiter(process)).map(|process| process.rank).collect();
-    let ranks = if others.is_empty() { snapshot.heard().map(|process| process.rank).collect() } else { others };
-    let advice = "Look for a receive that no send matches, or for ranks that all send before they receive. The job is left running.";
-    Some(Stall {
-        hang: Finding::new(Kind::Hang, Severity::Error, message, advice).on(&snapshot.job, &ranks),
-        may_go_on: false,
-    })
-}
-
-fn at_collective(
-    snapshot: &JobSnapshot,
-    longest: &Process,
-    call: KnownCall,
-    timeout: Nanos,
-    is_anyone_at_work: bool,
-) -> Stall {
-    let (place, group) = ((call.seen.communicator, call.seen.number), snapshot.catalog.kinds[call.kind].0.group);
-    let members: Vec<Rank> = group.iter().flat_map(|&group| &snapshot.catalog.groups[group].members).copied().collect();
-    let process_of = |rank: Rank| snapshot.ranks.get(rank).copied().flatten();
-    let is_in_it = |&rank: &Rank| {
-        let own = process_of(rank).and_then(|process| waiting(snapshot, process, Nanos(0)));
-        own.is_some_and(|own| (own.seen.communicator, own.seen.number) == place)
-    };
-    let has_entered = |&rank: &Rank| {
-        process_of(rank).and_then(|process| process.positions.get(&place.0)).is_some_and(|&number| number >= place.1)
-    };
-    let (inside, outside): (Vec<Rank>, Vec<Rank>) = members.iter().copied().partition(is_in_it);
-    let (entered, absent): (Vec<Rank>, Vec<Rank>) = outside.iter().copied().partition(has_entered);
-    let unknown = group.map_or(0, |group| snapshot.catalog.groups[group].size.saturating_sub(members.len()));
-    let doing = |ranks: &[Rank]| {
-        snapshot.clauses(
-            ranks
-                .iter()
-                .map(|&rank| (rank, process_of(rank).map_or("not heard".into(), |process| snapshot.doing(process)))),
-        )
-    };
-    let (culprits, why) = match (absent.is_empty(), entered.is_empty()) {
-        (false, _) => (&absent, format!("Never came: {}.", doing(&absent))),
-        _ if unknown > 0 || group.is_none() => (&absent, "Some of its members are not watched.".into()),
-        (true, false) => (&entered, format!("All have started it, but not all wait in it: {}.", doing(&entered))),
-        (true, true) => (&inside, "All its members are in it, so none stands out.".into()),
-    };
-    // One that waits in another call may be waiting for any rank.
-    let may_come = |&rank: &Rank| {
-        process_of(rank).is_some_and(|process| {
-            is_at_work(snapshot, process, timeout)
-                || (is_anyone_at_work && waiting(snapshot, process, Nanos(0)).is_some())
+    let standstill = standstill(snapshot, Nanos(timeout.0 / 2));
+    // A rank may rightly wait for a message for as long as another works.
+    let is_all_still =
+        (0..snapshot.ranks.len()).all(|rank| snapshot.ranks[rank].is_some() && !standstill.is_working(rank));
+    let is_overdue = |&rank: &Rank| {
+        standstill.wait_of(rank).is_some_and(|wait| {
+            wait.lasted >= Some(timeout) && (is_all_still || matches!(wait.awaited, Awaited::Collective { .. }))
         })
     };
-    let may_go_on = !culprits.is_empty() && culprits != &inside && culprits.iter().all(may_come);
-    let message = format!(
-        "{} {} waited {} in {}, collective {} of a communicator of {}. {why}",
-        snapshot.job.locate(if inside.is_empty() { std::slice::from_ref(&longest.rank) } else { &inside }),
-        if inside.len() > 1 { "have" } else { "has" },
-        longest.status.waited.unwrap_or_default(),
-        snapshot.call(call),
-        place.1,
-        group.map_or("some ranks".into(), |group| snapshot.members(group)),
-    );
-    let advice = "Attach a debugger to the named ranks, and check their hosts. If all members are in the call, suspect the network. \
-                  collscope never ends the job for this. If one call can rightly take this long, raise -T.";
-    Stall { hang: Finding::new(Kind::Hang, Severity::Error, message, advice).on(&snapshot.job, culprits), may_go_on }
+    let mut causes = standstill.root_causes();
+    causes.retain(|cause| cause.blocked.iter().any(is_overdue));
+    let finding = |cause| {
+        let finding = standstill.finding(cause, &snapshot.job);
+        let advice = format!(
+            "{} collscope never ends the job. If one call can rightly take this long, raise -T.",
+            finding.advice
+        );
+        Finding { advice, ..finding }
+    };
+    causes.iter().map(finding).collect()
+}
+
+/// A rank that has made no progress for `patience` is taken to stand still.
+fn standstill(snapshot: &JobSnapshot, patience: Nanos) -> Standstill {
+    let mut standstill = Standstill::default();
+    for process in snapshot.heard() {
+        let activity = match blocking_call(snapshot, process, patience) {
+            Some(call) => {
+                let awaited = awaited(snapshot, call);
+                if let Awaited::Collective { communicator: id, .. } = awaited {
+                    standstill.communicators.entry(id).or_insert_with(|| communicator(snapshot, call));
+                }
+                Activity::Waiting(Wait { awaited, call: snapshot.call(call), lasted: process.status.waited })
+            }
+            None if is_at_work(snapshot, process, patience) => Activity::Working,
+            None => Activity::Stuck,
+        };
+        standstill.ranks.insert(process.rank, RankState { activity, doing: snapshot.doing(process) });
+    }
+    standstill
+}
+
+fn is_alive(snapshot: &JobSnapshot, process: &Process) -> bool {
+    matches!(process.status.state, State::Busy | State::Idle) && !snapshot.is_silent(process)
+}
+
+/// A thread that listens for messages may rightly stay in a call for good, so a point-to-point call counts only if the
+/// process makes no others.
+fn blocking_call(snapshot: &JobSnapshot, process: &Process, patience: Nanos) -> Option<KnownCall> {
+    let (status, call) = (&process.status, process.latest?);
+    let counts = match snapshot.operation(call) {
+        Operation::Finalize => false,
+        operation => operation.class() != Class::PointToPoint || status.quiet >= patience,
+    };
+    (is_alive(snapshot, process) && status.waited? >= patience && counts).then_some(call)
+}
+
+fn is_at_work(snapshot: &JobSnapshot, process: &Process, patience: Nanos) -> bool {
+    let status = &process.status;
+    let is_computing = status.waited.is_none() && status.state == State::Busy;
+    is_alive(snapshot, process) && !status.has_finalized && (is_computing || status.quiet < patience)
+}
+
+fn awaited(snapshot: &JobSnapshot, call: KnownCall) -> Awaited {
+    match call.seen.communicator {
+        0 if snapshot.operation(call).class() == Class::PointToPoint => {
+            snapshot.peer(call).map_or(Awaited::AnyPeer, Awaited::Peer)
+        }
+        0 => Awaited::AnyPeer,
+        communicator => Awaited::Collective { communicator, number: call.seen.number },
+    }
+}
+
+fn communicator(snapshot: &JobSnapshot, call: KnownCall) -> Communicator {
+    let Some(index) = snapshot.catalog.kinds[call.kind].0.group else {
+        return Communicator { name: None, joined: BTreeMap::new(), has_unknown_members: true };
+    };
+    let group = &snapshot.catalog.groups[index];
+    let joined = |&rank: &Rank| {
+        let process = snapshot.ranks.get(rank).copied().flatten();
+        (rank, process.map(|process| process.positions.get(&call.seen.communicator).copied().unwrap_or(0)))
+    };
+    Communicator {
+        name: Some(format!("a communicator of {}", snapshot.members(index))),
+        joined: group.members.iter().map(joined).collect(),
+        has_unknown_members: group.members.len() < group.size,
+    }
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Gpu, Memory, Nic, NicKind, Vendor};
-use crate::text::{abridged, joined, numbered};
+use crate::text::{abridged, counted, joined, numbered};
 use crate::units::{Bytes, Rank};
 
 /// The hosts, ranks, GPUs and software of one launch.
@@ -202,6 +202,19 @@ impl Job {
             [] => numbered("rank", ranks),
             hosts => format!("{} on {}", numbered("rank", ranks), abridged(hosts)),
         }
+    }
+
+    /// `rank 2 on n3: computing; ranks 0-1 on n1: in MPI_Barrier`. Ranks of which the same is said come together, the fewest first.
+    pub fn ranks_by_words(&self, said: impl Iterator<Item = (Rank, String)>) -> String {
+        const MAX_CLAUSES: usize = 6;
+        let mut alike: BTreeMap<String, Vec<Rank>> = BTreeMap::new();
+        said.for_each(|(rank, words)| alike.entry(words).or_default().push(rank));
+        let mut clauses = Vec::from_iter(alike);
+        clauses.iter_mut().for_each(|(_, ranks)| ranks.sort_unstable());
+        clauses.sort_by_key(|(_, ranks)| (ranks.len(), ranks[0]));
+        let untold: usize = clauses.iter().skip(MAX_CLAUSES).map(|(_, ranks)| ranks.len()).sum();
+        let told = clauses.iter().take(MAX_CLAUSES).map(|(words, ranks)| format!("{}: {words}", self.locate(ranks)));
+        joined(told.chain((untold > 0).then(|| format!("and {}", counted(untold, "other rank")))), "; ")
     }
 
     pub fn is_consistent(&self) -> bool {
