@@ -5,6 +5,15 @@ use serde_json::{Value, json};
 use crate::profiles::{recording, with_recording};
 use crate::support::{Sandbox, Terminal, assert_contains, cases, items, number, repository};
 
+/// The recording without its control readings, so that no launch is left out for the state that the machine was in.
+fn steady() -> Value {
+    let mut profile = recording("open-mpi");
+    for launch in profile["launches"].as_array_mut().unwrap() {
+        launch["control"]["kept"] = json!([]);
+    }
+    profile
+}
+
 /// The recording as if every round of one case had taken thirty times as long.
 fn slowed(mut profile: Value, bytes: u64) -> Value {
     let is_struck =
@@ -21,8 +30,9 @@ fn slowed(mut profile: Value, bytes: u64) -> Value {
 
 #[test]
 fn a_gate_passes_a_copy_and_catches_one_slow_size() {
-    let sandbox = with_recording("open-mpi");
-    sandbox.write("slow.json", slowed(recording("open-mpi"), 4096).to_string());
+    let sandbox = Sandbox::for_files();
+    sandbox.write("p.json", steady().to_string());
+    sandbox.write("slow.json", slowed(steady(), 4096).to_string());
     assert_contains(&sandbox.run("collscope compare p.json p.json --fail-over 200").exits(0).stdout, "Gate passed");
     let text = sandbox.run("collscope compare p.json slow.json --fail-over 10%").exits(1).stdout;
     assert!(text.starts_with("Gate FAILED: more than 10% slower in all-reduce at 4 KiB"), "{text}");
@@ -111,7 +121,7 @@ fn two_backends_of_one_profile() {
 
 #[test]
 fn logs_say_what_is_unfair_what_is_unknown_and_how_they_scale() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     let log = std::fs::read_to_string(repository("tests/logs/nccl-tests-2017.log")).unwrap();
     let osu = |times: &str| format!("# OSU MPI Allreduce Latency Test v5.9\n# Size Avg Latency(us)\n{times}");
     sandbox.write("nccl.log", &log);
@@ -157,7 +167,8 @@ fn logs_say_what_is_unfair_what_is_unknown_and_how_they_scale() {
 
 #[test]
 fn a_case_of_several_launches_has_one_time_in_report_and_compare() {
-    let sandbox = with_recording("open-mpi");
+    let sandbox = Sandbox::for_files();
+    sandbox.write("p.json", steady().to_string());
     let (report, compared) = (sandbox.report(), sandbox.run("collscope compare p.json p.json --format json").json());
     assert_eq!(items(&report["cases"]).len(), items(&compared["cases"]).len());
     for (row, case) in cases(&report).iter().zip(items(&compared["cases"])) {
@@ -197,8 +208,9 @@ fn a_run_is_drawn_over_its_baseline_and_a_planted_slowdown_fails_the_gate() {
     let mut terminal =
         Terminal::start(&sandbox, &format!("{sweep} --launches 3 --baseline old.json -J new.json"), 120, 36);
     terminal.shows("mpi (old.json)").press("7").shows("time of mpi (this run) over mpi (old.json)");
-    assert!(crate::support::eventually(|| sandbox.path("new.json").exists()
-        && std::fs::read_to_string(sandbox.path("new.json")).unwrap().contains("\"launches\":3")));
+    assert!(crate::support::eventually(
+        || sandbox.path("new.json").exists() && items(&sandbox.json("new.json")["launches"]).len() == 3
+    ));
     terminal.shows("done").press("q").exits(0).shows("old.json is");
     assert_contains(
         &sandbox.run("collscope compare old.json new.json --fail-over 10").exits(1).stdout,
@@ -225,14 +237,15 @@ fn watched_jobs_are_compared_and_gated_by_run_time_alone() {
     let mut failed = job("fast.json", 0.5, 50);
     failed["ending"] = "rank-died".into();
     sandbox.write("failed.json", failed.to_string());
-    for (file, code, start) in [
+    for (file, code, words) in [
         ("waits.json", 0, "waits.json takes the same time as p.json"),
         ("fast.json", 0, "fast.json is 2.0 times as fast as p.json"),
         ("slow.json", 1, "slow.json takes 2.0 times as long as p.json"),
         ("failed.json", 1, "Gate FAILED: the candidate died"),
     ] {
         let said = sandbox.run(&format!("collscope compare p.json {file} --fail-over 10")).exits(code).stdout;
-        assert!(said.starts_with(start), "{said}");
+        assert!(said.starts_with(if code == 0 { "Gate passed" } else { "Gate FAILED" }), "{said}");
+        assert_contains(&said, words);
     }
     let job = &sandbox.run("collscope compare p.json slow.json --format json").json()["job"];
     assert!((number(&job["candidate_s"]) / number(&job["base_s"]) - 2.0).abs() < 1e-6, "{job}");

@@ -20,7 +20,7 @@ fn cluster(milliseconds: [u64; 3]) -> Value {
 }
 
 fn with(files: &[(&str, &Value)]) -> Sandbox {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     files.iter().for_each(|(name, profile)| sandbox.write(name, profile.to_string()));
     sandbox
 }
@@ -65,7 +65,7 @@ fn a_fault_that_all_share_shows_against_a_limit_a_baseline_or_the_rated_speed() 
 
 #[test]
 fn a_fault_of_software_drains_nobody() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     for (line, list) in
         [("Call to posix_fallocate failed", ""), ("Cuda failure 'uncorrectable ECC error encountered'", "n2\n")]
     {
@@ -109,6 +109,7 @@ fn what_was_not_measured_never_passes() {
     no_links["launches"][0]["links"] = json!([]);
     let port = |name| json!({"name": name, "kind": "infiniband", "is_up": true});
     spare_ports["launches"][0]["job"]["hosts"][1]["nics"] = json!([port("mlx5_0:1"), port("mlx5_1:1")]);
+    spare_ports["launches"][0]["job"]["hosts"][1]["mpi_across_hosts"] = Value::Null;
     spare_ports["launches"][0]["telemetry"]["nics"] = json!([]);
     spare_ports["launches"][0]["job"]["hosts"][1]["locked_memory_limit_bytes"] = Value::Null;
     let sandbox = with(&[("p.json", &no_links), ("ports.json", &spare_ports)]);
@@ -167,7 +168,7 @@ fn users_text_stays_text_for_other_programs() {
 
 #[test]
 fn a_trend_names_the_night_of_the_change_and_what_else_differed() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     for (name, day) in ["d", "c", "b", "a"].into_iter().zip(1..) {
         let mut profile = cluster([17, 17, if day >= 3 { 34 } else { 17 }]);
         profile["started"] = format!("2026-01-0{day}T02:00:00Z").into();

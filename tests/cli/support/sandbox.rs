@@ -42,7 +42,7 @@ pub struct Sandbox {
     folder: tempfile::TempDir,
     pub mpi: Mpi,
     pub environment: BTreeMap<String, String>,
-    _machine: MutexGuard<'static, ()>,
+    _machine: Option<MutexGuard<'static, ()>>,
 }
 
 pub struct Outcome {
@@ -78,7 +78,15 @@ impl Sandbox {
     }
 
     pub fn with(mpi: Mpi) -> Self {
-        let machine = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);
+        Self::open(mpi, Some(MACHINE.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// For a test that starts no rank, and so need not wait for those that do.
+    pub fn for_files() -> Self {
+        Self::open(Mpi::Default, None)
+    }
+
+    fn open(mpi: Mpi, machine: Option<MutexGuard<'static, ()>>) -> Self {
         let mut sandbox =
             Self { folder: tempfile::tempdir().unwrap(), mpi, environment: BTreeMap::new(), _machine: machine };
         for name in ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "OMPI_MCA_rmaps_base_oversubscribe"] {
@@ -204,7 +212,11 @@ impl Sandbox {
     }
 
     pub fn profile(&self) -> Value {
-        read_json(&self.path("p.json"))
+        self.json("p.json")
+    }
+
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_slice(&std::fs::read(self.path(name)).unwrap()).unwrap()
     }
 
     /// Waits for a checkpoint that holds a time.
@@ -249,8 +261,4 @@ fn mpich_first() -> PathBuf {
         let _ = std::os::unix::fs::symlink(format!("/usr/bin/{real}"), folder.join(name));
     }
     folder
-}
-
-fn read_json(path: &Path) -> Value {
-    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
