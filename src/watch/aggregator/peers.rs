@@ -71,18 +71,27 @@ struct Pipelines {
 
 impl Pipelines {
     fn of(snapshot: &JobSnapshot) -> Self {
-        /// A few messages at the start make no pipeline.
-        const MIN_SHARE: f64 = 0.02;
+        // A few messages at the start make no pipeline. Its messages take a share of the time, or, where the stages wait
+        // in a collective instead, are a share of the calls.
+        const MIN_SHARE_OF_TIME: f64 = 0.02;
+        const MIN_SHARE_OF_CALLS: f64 = 0.2;
+        const MIN_MESSAGES: u64 = 10;
         let mut pairs: BTreeMap<usize, BTreeSet<(Rank, Rank)>> = BTreeMap::new();
+        let mut with_many_messages = BTreeSet::new();
         for process in snapshot.heard() {
+            let calls: f64 = process.rows.iter().map(|(_, totals)| totals.calls as f64).sum();
             for (group, sent) in &process.peers {
+                if sent.messages >= MIN_MESSAGES && sent.messages as f64 >= MIN_SHARE_OF_CALLS * calls {
+                    with_many_messages.insert(*group);
+                }
                 let peer = snapshot.catalog.groups[*group].places.get(&sent.place);
                 pairs.entry(*group).or_default().extend(peer.map(|&peer| (process.rank, peer)));
             }
         }
         let (mut pipelines, mut neighbours) = (Self::default(), BTreeMap::<Rank, Vec<Rank>>::new());
         for (group, members) in shares(snapshot, |class| class == Class::PointToPoint) {
-            let is_busy = members.values().any(|&share| share >= MIN_SHARE);
+            let is_busy =
+                with_many_messages.contains(&group) || members.values().any(|&share| share >= MIN_SHARE_OF_TIME);
             let Some(pairs) = pairs.get(&group).filter(|pairs| is_busy && is_pipeline(pairs)) else { continue };
             for &(from, to) in pairs {
                 neighbours.entry(from).or_default().push(to);
