@@ -10,7 +10,7 @@ fn report(sandbox: &Sandbox, inputs: &str) -> Value {
 }
 
 fn with_dumps() -> Sandbox {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     sandbox.run(&format!("cp -r {}/. .", repository("tests/logs/flight-recorder").display())).exits(0);
     sandbox
 }
@@ -54,7 +54,7 @@ fn nccl_dump(calls: &[(usize, u64, &str)], enqueued_in_default: u64) -> String {
 
 #[test]
 fn dumps_of_unfinished_calls_give_one_root_cause() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     let cause = |folder: &str, dumps: [String; 4]| {
         for (rank, dump) in dumps.iter().enumerate() {
             sandbox.write(&format!("{folder}/dump_{rank}.json"), dump);
@@ -96,7 +96,7 @@ fn a_pickle_runs_no_code_and_a_bad_one_is_refused() {
 
 #[test]
 fn a_pickle_that_is_too_deep_or_too_large_is_refused_in_little_memory() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     sandbox.write("deep_0", [&b"\x80\x02"[..], &vec![b']'; 1 << 20], &vec![b'a'; (1 << 20) - 1], b"."].concat());
     sandbox
         .run(r#"sh -c '{ printf "\200\002"; head -c 100000000 /dev/zero | tr "\0" "]"; } | gzip -1 >large_0'"#)

@@ -55,7 +55,7 @@ fn every_expected_row_of_the_real_logs_holds_in_every_disguise() {
     let Some(folder) = std::env::var_os("COLLSCOPE_TEST_LOGS").map(PathBuf::from) else {
         return say_skipped("COLLSCOPE_TEST_LOGS names no folder of real logs");
     };
-    let (sandbox, expected) = (Sandbox::new(), std::fs::read_to_string(folder.join("expected.tsv")).unwrap());
+    let (sandbox, expected) = (Sandbox::for_files(), std::fs::read_to_string(folder.join("expected.tsv")).unwrap());
     for line in expected.lines().skip(1) {
         let [file, hints, workload, ranks, bytes, time, finding] = line.split('\t').collect::<Vec<_>>()[..] else {
             panic!("{line}")
@@ -91,7 +91,7 @@ fn own_log(name: &str) -> String {
 
 #[test]
 fn our_own_logs_read_the_same_in_every_disguise() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     for name in [
         "nccl-tests-2026.log",
         "nccl-tests-2017.log",
@@ -112,7 +112,7 @@ fn our_own_logs_read_the_same_in_every_disguise() {
 
 #[test]
 fn import_joins_logs_into_a_profile_without_their_secrets() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     let logs = ["nccl-tests.json", "nccl-tests-2026.log", "osu.txt"]
         .map(|name| repository(&format!("tests/logs/{name}")).display().to_string())
         .join(" ");
@@ -139,7 +139,7 @@ fn import_joins_logs_into_a_profile_without_their_secrets() {
 
 #[test]
 fn a_piped_log_is_drawn_as_its_rows_arrive() {
-    let (sandbox, log) = (Sandbox::new(), own_log("nccl-tests-2017.log"));
+    let (sandbox, log) = (Sandbox::for_files(), own_log("nccl-tests-2017.log"));
     let (first, rest) = log.split_at(log.find("    16000000").unwrap());
     sandbox.write("first", first);
     sandbox.write("rest", rest);
@@ -155,7 +155,7 @@ fn a_piped_log_is_drawn_as_its_rows_arrive() {
 
 #[test]
 fn input_past_a_limit_is_refused() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     std::fs::File::create(sandbox.path("huge")).unwrap().set_len(5 << 30).unwrap();
     sandbox.run("collscope report huge").refuses("larger than the limit of 4 GiB");
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());

@@ -39,7 +39,7 @@ fn verdicts(report: &Value) -> Vec<String> {
 
 #[test]
 fn a_log_without_rows_shows_its_cause_and_fails_a_gate() {
-    let (sandbox, hosts) = (Sandbox::new(), ["n1".into(), "n2".into()]);
+    let (sandbox, hosts) = (Sandbox::for_files(), ["n1".into(), "n2".into()]);
     sandbox.write("good.log", log(&hosts, Some(40.0)));
     sandbox.write("bad.log", log(&hosts, None) + STUB);
     for format in ["text", "markdown", "json", "html", "svg", "junit", "hosts"] {
@@ -58,7 +58,7 @@ fn a_log_without_rows_shows_its_cause_and_fails_a_gate() {
 
 #[test]
 fn logs_of_host_pairs_give_each_host_a_verdict() {
-    let (sandbox, has) = (Sandbox::new(), |hosts: &[String], name: &str| hosts.iter().any(|host| host == name));
+    let (sandbox, has) = (Sandbox::for_files(), |hosts: &[String], name: &str| hosts.iter().any(|host| host == name));
     pairs(&sandbox, "good", |turn, hosts| log(hosts, Some(365.0 + turn as f64)));
     pairs(&sandbox, "bad", |turn, hosts| {
         if !has(hosts, "n5") {
@@ -97,7 +97,7 @@ fn logs_of_host_pairs_give_each_host_a_verdict() {
 
 #[test]
 fn logs_at_several_rank_counts_lead_with_where_it_falls_off() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     for (ranks, busbw) in [(4, 100.0), (8, 98.0), (16, 49.0), (32, 48.0)] {
         sandbox.write(
             &format!("logs/{ranks}.log"),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, Terminal, assert_contains, items, read_gzipped_json};
+use crate::support::{Sandbox, Terminal, assert_contains, items, number, read_gzipped_json};
 
 const WITH_REPORTS: [&str; 5] = ["three-launches", "rank-died", "late-rank", "stand-in-gpus", "imported-logs"];
 
@@ -63,7 +63,7 @@ fn saved_again(sandbox: &Sandbox) -> Value {
 
 #[test]
 fn version_1_gives_the_reports_that_it_gave_then() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     for name in WITH_REPORTS {
         sandbox.write("p.json", version_1(&format!("{name}.json")).to_string());
         assert_includes(&sandbox.report(), &version_1(&format!("{name}.report")), name);
@@ -72,13 +72,20 @@ fn version_1_gives_the_reports_that_it_gave_then() {
 
 #[test]
 fn version_2_gives_the_figures_and_verdicts_that_it_gave_then() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     let columns = |rows: &Value, names: [&str; 2]| -> Value {
         items(rows).iter().map(|row| json!(names.map(|name| &row[name]))).collect()
     };
     for name in OF_VERSION_2 {
         sandbox.write("p.json", version_2(&format!("{name}.json")).to_string());
-        let (new, old) = (sandbox.report(), version_2(&format!("{name}.report")));
+        let (new, mut old) = (sandbox.report(), version_2(&format!("{name}.report")));
+        // Version 2 halved the total of a call that only one of the two ranks made.
+        for (then, now) in old["cases"].as_array_mut().unwrap().iter_mut().zip(items(&new["cases"])) {
+            if then["workload"] == "all-to-all-v" && then["total_us"] != now["total_us"] {
+                assert!((2.0 * number(&then["total_us"]) - number(&now["total_us"])).abs() < 0.002, "{now}");
+                then["total_us"] = now["total_us"].clone();
+            }
+        }
         assert_includes(&new["cases"], &old["cases"], name);
         for (list, names) in [("findings", ["kind", "hosts"]), ("hosts", ["name", "verdict"])] {
             assert_eq!(columns(&new[list], names), columns(&old[list], names), "{name}");
@@ -88,7 +95,7 @@ fn version_2_gives_the_figures_and_verdicts_that_it_gave_then() {
 
 #[test]
 fn no_value_is_lost_when_an_old_file_is_saved_again() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     let of_version_1 = WITH_REPORTS.map(|name| (name, version_1(&format!("{name}.json"))));
     let of_version_2 = OF_VERSION_2.map(|name| (name, version_2(&format!("{name}.json"))));
     for (name, mut old) in of_version_1.into_iter().chain(of_version_2) {
@@ -96,6 +103,11 @@ fn no_value_is_lost_when_an_old_file_is_saved_again() {
         let (report, new) = (sandbox.report(), saved_again(&sandbox));
         assert_eq!(new["format_version"], 3);
         old["format_version"] = json!(2);
+        if old["origin"] == "watch" {
+            // A program's output may hold secrets, so it is shown but never saved again.
+            assert_ne!(old["log"], json!([]));
+            (old["log"], old["log_lines"]) = (json!([]), json!(0));
+        }
         assert_includes(&in_shape_of_version_2(new), &old, name);
         assert_eq!(sandbox.report(), report, "{name}");
     }
@@ -103,7 +115,7 @@ fn no_value_is_lost_when_an_old_file_is_saved_again() {
 
 #[test]
 fn version_1_imports_gain_their_origin_and_statistic() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     sandbox.write("p.json", version_1("imported-logs.json").to_string());
     let new = saved_again(&sandbox);
     let cases = items(&new["cases"]);
@@ -116,7 +128,7 @@ fn version_1_imports_gain_their_origin_and_statistic() {
 
 #[test]
 fn the_file_that_version_1_saved_after_a_smaller_launch_now_opens() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     sandbox.write("p.json", version_1("fewer-ranks.json").to_string());
     let report = sandbox.report();
     let links: Vec<&Value> = items(&report["cases"]).iter().filter(|row| row["workload"] == "links").collect();

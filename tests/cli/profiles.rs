@@ -22,14 +22,14 @@ pub fn recording(name: &str) -> Value {
 }
 
 pub fn with_recording(name: &str) -> Sandbox {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     sandbox.write("p.json", recording(name).to_string());
     sandbox
 }
 
 #[test]
 fn every_recording_opens_and_its_reports_agree() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     for path in recordings() {
         let report = |format: &str| sandbox.run(&format!("collscope report {} --format {format}", path.display()));
         let (json, csv) = (report("json").json(), report("csv").exits(0).stdout);
@@ -53,7 +53,7 @@ fn every_recording_opens_and_its_reports_agree() {
 
 #[test]
 fn the_committed_schema_is_the_generated_one() {
-    let generated = Sandbox::new().run("collscope schema").exits(0).stdout;
+    let generated = Sandbox::for_files().run("collscope schema").exits(0).stdout;
     assert!(
         generated == std::fs::read_to_string(repository("profiles/schema.json")).unwrap(),
         "run: collscope schema > profiles/schema.json"
@@ -77,7 +77,7 @@ fn a_profile_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn damaged_and_newer_profiles_are_refused_with_the_cause() {
-    let (sandbox, good) = (Sandbox::new(), recording("one-host"));
+    let (sandbox, good) = (Sandbox::for_files(), recording("one-host"));
     let with = |pointer: &str, value: Value| {
         let mut changed = good.clone();
         *changed.pointer_mut(pointer).unwrap() = value;
@@ -139,7 +139,7 @@ fn ascii_and_no_color_hold_on_every_tab() {
 
 #[test]
 fn completions_and_the_manual_cover_the_options() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_files();
     assert_contains(&sandbox.run("collscope completions bash").exits(0).stdout, "--launcher");
     assert_contains(&sandbox.run("collscope man").exits(0).stdout, "launcher");
 }

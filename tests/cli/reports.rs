@@ -9,7 +9,7 @@ const HOSTILE: &str = "=1+1 <script>alert(1)</script> \"x\" [a](http://b) |*c*| 
 
 #[test]
 fn names_and_log_text_stay_text_everywhere() {
-    let (sandbox, mut profile) = (Sandbox::new(), recording("three-hosts-slow-link"));
+    let (sandbox, mut profile) = (Sandbox::for_files(), recording("three-hosts-slow-link"));
     profile["launches"][0]["job"]["hosts"][2]["name"] = json!(HOSTILE);
     profile["launches"][0]["job"]["hosts"][2]["cpu_model"] = json!(HOSTILE);
     profile["launches"][0]["job"]["hosts"][2]["nics"][0]["name"] = json!(HOSTILE);
