@@ -247,7 +247,7 @@ mod tests {
     use crate::model::{Launch, RankInfo};
 
     fn suspects(stalls: &[(Rank, u64, bool)]) -> Vec<Rank> {
-        let job = Job { ranks: vec![RankInfo { watched: true, ..RankInfo::default() }; 3], ..Job::default() };
+        let job = Job { ranks: vec![RankInfo { watched: true, ..RankInfo::default() }; 3], ..Job::example(&["n1"]) };
         let mut triage = Triage::new(Duration::ZERO);
         for &(rank, position, waiting) in stalls {
             triage.take(Diagnostic::Stalled { rank, position, waiting });

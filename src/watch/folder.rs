@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::Hash;
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -14,6 +14,7 @@ use std::time::{Duration, SystemTime};
 use memmap2::MmapMut;
 use serde::{Deserialize, Serialize};
 
+use super::private_folder::hash;
 use super::state::{HostState, wall_clock};
 use super::turn;
 use crate::probe::System;
@@ -36,11 +37,6 @@ pub struct JobFile {
     /// By the wall clock.
     pub started: Nanos,
     pub hang_timeout: Duration,
-}
-
-/// For a name. It is the same in every process of one build.
-pub fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 fn named_after(job: impl Hash, output: &Path) -> io::Result<PathBuf> {

@@ -1,11 +1,17 @@
-//! Folders that only this user can write to.
+//! Folders that only this user can write to, and names for what goes into them.
 
 use std::fs::{self, DirBuilder};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
+
+/// For a name. It is the same in every process of one build.
+pub fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
 
 /// The user's cache folder, which a cluster's hosts usually share.
 pub fn cache() -> Option<PathBuf> {

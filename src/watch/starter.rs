@@ -15,8 +15,8 @@ use collscope_watch::segment::{VARIABLE, request};
 use rustix::process::{Resource, geteuid, getrlimit};
 use serde::{Deserialize, Serialize};
 
-use super::folder::hash;
 use super::host::{WriterConfig, hidden_gpus};
+use super::private_folder::hash;
 use super::state::Hello;
 use super::{library_file, raw};
 use crate::model::Software;

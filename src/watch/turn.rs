@@ -5,8 +5,7 @@ use std::fs;
 use std::hash::Hash;
 use std::os::unix::fs::symlink;
 
-use super::folder::hash;
-use super::private_folder;
+use super::private_folder::{self, hash};
 use crate::launch::{process_of_rank, stat};
 use crate::probe::System;
 

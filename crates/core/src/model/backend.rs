@@ -219,3 +219,19 @@ impl fmt::Display for BackendName {
         f.pad(self.as_str())
     }
 }
+
+impl Vendor {
+    /// The maker whose library is named, where the other's is not.
+    pub fn implied_by(backends: &[Backend]) -> Option<Self> {
+        match [Backend::Nccl, Backend::Rccl].map(|backend| backends.contains(&backend)) {
+            [true, false] => Some(Self::Nvidia),
+            [false, true] => Some(Self::Amd),
+            _ => None,
+        }
+    }
+
+    /// The backend that runs its collective library.
+    pub fn backend(self) -> Backend {
+        self.either(Backend::Nccl, Backend::Rccl)
+    }
+}

@@ -4,8 +4,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::Backend;
-
 /// Who made a GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -17,20 +15,6 @@ pub enum Vendor {
 }
 
 impl Vendor {
-    /// The maker whose library is named, where the other's is not.
-    pub fn implied_by(backends: &[Backend]) -> Option<Self> {
-        match [Backend::Nccl, Backend::Rccl].map(|backend| backends.contains(&backend)) {
-            [true, false] => Some(Self::Nvidia),
-            [false, true] => Some(Self::Amd),
-            _ => None,
-        }
-    }
-
-    /// The backend that runs its collective library.
-    pub fn backend(self) -> Backend {
-        self.either(Backend::Nccl, Backend::Rccl)
-    }
-
     pub fn library(self) -> &'static str {
         self.either("NCCL", "RCCL")
     }
