@@ -17,6 +17,7 @@ mod metric;
 mod panels;
 mod ranking;
 mod series;
+mod slow_ports;
 mod status;
 mod timeline;
 mod trend;
@@ -28,8 +29,8 @@ use std::sync::Arc;
 
 pub use ceiling::Ceiling;
 pub use compare::{
-    Change, Comparison, ComparisonSet, JobComparison, Ranking, Scale, ScalingCurve, Sides, SizeResult, Sweep, Verdict,
-    differences, is_clear, rankings, scaling, scaling_curves,
+    Best, Change, Comparison, ComparisonSet, JobComparison, Place, Ranking, Scale, ScalingCurve, Sides, SizeResult,
+    Sweep, Verdict, differences, is_clear, rankings, scaling, scaling_curves,
 };
 pub use findings::Outcome;
 pub use gate::{Exit, Gate, Slowdown, SlowdownGate};
@@ -61,13 +62,15 @@ pub struct Source {
     pub live: bool,
     /// Whether the others are compared with it, though it comes after them.
     pub is_baseline: bool,
+    /// Whether the user named its folder, and not the file.
+    pub is_from_folder: bool,
     /// The index of the launch whose hosts, ranks and links are shown. `None` follows the latest.
     pub chosen_launch: Option<usize>,
 }
 
 impl Source {
     pub fn saved(name: String, profile: Arc<Profile>) -> Self {
-        Self { name, profile, live: false, is_baseline: false, chosen_launch: None }
+        Self { name, profile, live: false, is_baseline: false, is_from_folder: false, chosen_launch: None }
     }
 
     pub fn launch_index(&self) -> usize {
@@ -95,8 +98,8 @@ pub struct Analysis {
     pub expectations: Vec<Outcome>,
     /// Worst first.
     pub verdicts: Vec<HostVerdict>,
-    /// Where the sources are logs of host pairs. Their matrix is then the launch that is shown.
-    pub pairs: Option<HostPairs>,
+    /// Where the sources are logs of host pairs: each test in them. The first one's matrix is the launch that is shown.
+    pub pairs: Vec<HostPairs>,
     pub host_groups: Vec<HostGroup>,
     pub status: Status,
     /// Of the subject's shown launch, like `ceilings`.
@@ -105,16 +108,25 @@ pub struct Analysis {
     ceilings: BTreeMap<(Split, Memory, u32), (Ceiling, usize)>,
 }
 
+/// An import may have joined several files.
+fn has_many_files(sources: &[Source]) -> bool {
+    const MAX_FILES_APART: usize = 8;
+    let files =
+        |source: &Source| source.profile.launches.iter().map(|launch| &launch.file).collect::<BTreeSet<_>>().len();
+    sources.iter().map(|source| files(source).max(1)).sum::<usize>() > MAX_FILES_APART
+}
+
 impl Analysis {
     pub fn of(sources: Vec<Source>) -> Self {
         let panels = panels::panels(&sources);
-        let pairs = HostPairs::of(&sources);
-        let mut diagnosis = findings::Diagnosis::of(&sources, &panels, pairs.as_ref());
-        let verdicts = verdicts::of(&sources, &diagnosis, pairs.as_ref());
+        let pairs = HostPairs::all(&sources);
+        let mut diagnosis = findings::Diagnosis::of(&sources, &panels, &pairs);
+        let verdicts = verdicts::of(&sources, &diagnosis, &pairs);
         // In a set of pairs, a healthy host is named in the logs of its bad peer too.
-        let of_pairs = pairs.as_ref().map(|pairs| hosts::fold(&pairs.launch.job, &diagnosis.of_all));
-        let (expectations, findings) = (std::mem::take(&mut diagnosis.outcomes), diagnosis.into_findings());
-        let launch = pairs.as_ref().map_or(sources[0].launch(), |pairs| &pairs.launch);
+        let of_pairs = pairs.first().map(|pairs| hosts::fold(&pairs.launch.job, &diagnosis.of_all));
+        let (expectations, findings) =
+            (std::mem::take(&mut diagnosis.outcomes), diagnosis.into_findings(has_many_files(&sources)));
+        let launch = pairs.first().map_or(sources[0].launch(), |pairs| &pairs.launch);
         let host_groups = of_pairs.unwrap_or_else(|| hosts::fold(&launch.job, &findings));
         let (link_maps, launch) = (LinkMap::all_of(launch), sources[0].launch());
         // A launch that ended before it measured its links borrows the ceilings of one that did.
@@ -158,6 +170,11 @@ impl Analysis {
             .then(|| ceiling.for_collective(collective, split.ranks, *hosts))
     }
 
+    /// Whether there are too many to describe one by one.
+    pub fn has_many_files(&self) -> bool {
+        has_many_files(&self.sources)
+    }
+
     pub fn missed_expectations(&self) -> usize {
         self.expectations.iter().filter(|outcome| !outcome.misses.is_empty()).count()
     }
@@ -174,7 +191,7 @@ impl Analysis {
 
     /// The subject's launch that is shown.
     pub fn launch(&self) -> &Launch {
-        self.pairs.as_ref().map_or(self.sources[0].launch(), |pairs| &pairs.launch)
+        self.pairs.first().map_or(self.sources[0].launch(), |pairs| &pairs.launch)
     }
 
     pub fn subject(&self) -> &Profile {

@@ -20,7 +20,7 @@ pub struct Status {
     /// What a live run has yet to do, and so could still find fault with.
     pub pending: Option<&'static str>,
     pub verification: String,
-    /// `2 ranks on 1 host`.
+    /// `2 ranks on 1 host`, or nothing where a log does not say.
     pub extent: String,
 }
 
@@ -117,6 +117,7 @@ fn verification(profile: &Profile) -> String {
     let (count, all) = (|wanted| profile.checks().filter(|&check| check == wanted).count(), profile.checks().count());
     match (count(Check::Failed), count(Check::Passed)) {
         (0, _) if profile.findings.iter().any(|finding| finding.kind == Kind::WrongResults) => "check FAILED".into(),
+        (0, 0) if profile.is_empty() => String::new(),
         (0, 0) => "unchecked".into(),
         (0, passed) if passed == all => "all verified".into(),
         (0, passed) => format!("{passed}/{all} verified"),
@@ -128,6 +129,7 @@ fn extent(source: &Source) -> String {
     let (profile, job) = (&source.profile, &source.launch().job);
     let ranks = profile.cases.iter().map(|case| case.key.ranks).fold(job.ranks.len(), usize::max);
     match job.hosts.len() {
+        0 if ranks == 0 => String::new(),
         0 => counted(ranks, "rank"),
         hosts => format!("{} on {}", counted(ranks, "rank"), counted(hosts, "host")),
     }

@@ -86,7 +86,7 @@ pub fn has_enough_runs(analysis: &Analysis) -> bool {
     let mut ranks: Vec<Option<usize>> =
         analysis.sources.iter().map(|source| source.profile.cases.first().map(|case| case.key.ranks)).collect();
     ranks.sort_unstable();
-    analysis.pairs.is_none() && ranks.chunk_by(PartialEq::eq).any(|alike| alike.len() >= MIN_RUNS)
+    analysis.pairs.is_empty() && ranks.chunk_by(PartialEq::eq).any(|alike| alike.len() >= MIN_RUNS)
 }
 
 /// Those that changed come first. Only figures of the same cases on as many ranks are joined.

@@ -116,7 +116,7 @@ pub fn compare(arguments: &CompareArgs) -> Result<Exit> {
         bail!("--fail-over has nothing to gate on: no case is on both sides");
     }
     files::print(|out| report::write_comparison(arguments.format, &compared, limit, out))?;
-    if compared.failure.is_some() || analysis.pairs.is_some() {
+    if compared.failure.is_some() || !analysis.pairs.is_empty() {
         say_troubles(&analysis);
     }
     Ok(limit.map_or(Exit::Done, |limit| limit.exit(&compared)))

@@ -59,7 +59,7 @@ fn tables(analysis: &Analysis) -> Vec<Block> {
 
 /// Who wins, where there are several files or variants.
 pub fn verdict(analysis: &Analysis) -> Vec<Block> {
-    let has_sides = (analysis.sources.len() > 1 && analysis.pairs.is_none()) || analysis.subject().variants.len() > 1;
+    let has_sides = (analysis.sources.len() > 1 && analysis.pairs.is_empty()) || analysis.subject().variants.len() > 1;
     // A job's calls stand beside a benchmark's in their own table.
     let is_mixed = analysis
         .sources

@@ -19,7 +19,7 @@ pub use comparison::{Comparison, SizeResult, Verdict};
 pub use context::{Change, differences};
 pub use job::JobComparison;
 pub use pairing::{Sides, Sweep};
-pub use ranking::{Ranking, rankings};
+pub use ranking::{Best, Place, Ranking, rankings};
 pub use scaling::{Scale, ScalingCurve, scaling, scaling_curves};
 
 use super::{Analysis, PortChange, known_good};
@@ -82,7 +82,7 @@ impl ComparisonSet {
         } else if comparisons.is_empty() && links.is_empty() && !scaling.is_empty() {
             cautions.push("The two sides have no case in common, so there is only the scaling view.".into());
         }
-        if analysis.pairs.is_some() && analysis.sources.len() > 2 {
+        if !analysis.pairs.is_empty() && analysis.sources.len() > 2 {
             cautions.push(format!(
                 "These are logs of host pairs ({}). report gives each host's verdict.",
                 analysis.host_counts()
@@ -131,7 +131,7 @@ impl ComparisonSet {
             _ => differences(&base.profile, &candidate.profile),
         };
         let lost_results = lost_results
-            .or_else(|| (!links.is_empty() || analysis.pairs.is_some()).then(|| new_fault(analysis)).flatten());
+            .or_else(|| (!links.is_empty() || !analysis.pairs.is_empty()).then(|| new_fault(analysis)).flatten());
         let mut gaps = gaps(&base.profile, &candidate.profile, missing.len(), is_usual);
         let is_unfair = || comparisons.iter().flat_map(Comparison::cautions).any(|caution| caution.is_unfair);
         if is_usual && analysis.sources.len() > 1 && is_unfair() {
@@ -239,7 +239,7 @@ fn new_fault(analysis: &Analysis) -> Option<&'static str> {
     let has_one = |source: &super::Source| {
         let alone = Analysis::of(vec![super::Source::saved(String::new(), source.profile.clone())]);
         let counts = |kind| {
-            matches!(kind, Kind::SlowLink | Kind::PacketLoss) || (kind == Kind::SlowHost && alone.pairs.is_some())
+            matches!(kind, Kind::SlowLink | Kind::PacketLoss) || (kind == Kind::SlowHost && !alone.pairs.is_empty())
         };
         alone.findings.iter().any(|finding| counts(finding.kind) && finding.severity > Severity::Info)
     };

@@ -96,7 +96,7 @@ impl Ranking {
 
 pub fn rankings(analysis: &Analysis) -> Vec<Ranking> {
     // Hosts are ranked by their verdicts, and not pair by pair.
-    if analysis.pairs.is_some() {
+    if !analysis.pairs.is_empty() {
         return Vec::new();
     }
     let mut by_curve: BTreeMap<CaseKey, Vec<Sweep>> = BTreeMap::new();

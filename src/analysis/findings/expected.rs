@@ -3,15 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{merged, slow_hosts};
+use crate::analysis::slow_ports::{Reference, best_value, judge};
 use crate::analysis::{HostPairs, Series, Source, Status};
 use crate::model::{
-    Backend, Case, CaseKey, Expectation, Figure, Finding, Job, Kind, Launch, Library, Link, LinkMatrix, PortDirection,
-    Ports, Profile, Reading, Severity, Workload,
+    Backend, Case, CaseKey, Expectation, Figure, Finding, Job, Kind, Launch, Library, LinkMatrix, PortDirection, Ports,
+    Profile, Reading, Severity, Workload,
 };
 use crate::units::{Bandwidth, Bytes, Nanos, Rank};
 
-/// No sharing of ports or cores explains a miss by this factor.
-const BEYOND_DOUBT: f64 = 3.0;
 /// Each rank's block may be rounded down by up to this many bytes.
 const ROUNDING: u64 = 16;
 
@@ -111,8 +110,10 @@ fn of_curves(rule: &Expectation, profile: &Profile, series: &[&Series]) -> Optio
 fn of_links(rule: &Expectation, profile: &Profile) -> Option<Vec<Finding>> {
     let judge = |launch: &Launch| {
         let typical = |matrix: &&LinkMatrix| {
-            crate::stats::median_of(matrix.links.iter().map(|link| merit(rule, value(rule, matrix, link))))
-                .unwrap_or_default()
+            crate::stats::median_of(
+                matrix.links.iter().map(|link| merit(rule, best_value(rule, matrix, [link].into_iter()))),
+            )
+            .unwrap_or_default()
         };
         let matrix = launch.latest_links().into_iter().max_by(|a, b| typical(a).total_cmp(&typical(b)))?;
         Some(in_matrix(rule, &launch.job, matrix))
@@ -129,10 +130,6 @@ fn of_links(rule: &Expectation, profile: &Profile) -> Option<Vec<Finding>> {
     (!launches.is_empty()).then(|| all(0, "host").into_iter().chain(all(1, "link")).chain(all(2, "launch")).collect())
 }
 
-fn value(rule: &Expectation, matrix: &LinkMatrix, link: &Link) -> f64 {
-    if rule.figure == Figure::Rate { matrix.bandwidth(link.time_ns).0 } else { link.latency_ns.0 as f64 }
-}
-
 /// The misses that one host is to blame for, those that the evidence does not pin on one, and what was not measured.
 fn in_matrix(rule: &Expectation, job: &Job, matrix: &LinkMatrix) -> [Vec<Finding>; 3] {
     let (mut of_hosts, mut unpinned) = (Vec::new(), Vec::new());
@@ -146,33 +143,18 @@ fn in_matrix(rule: &Expectation, job: &Job, matrix: &LinkMatrix) -> [Vec<Finding
 
 fn at_ports(rule: &Expectation, job: &Job, ports: &Ports) -> (Vec<Finding>, Vec<Finding>) {
     let matrix = ports.matrix;
-    let best = |readings: &mut dyn Iterator<Item = &Reading>| {
-        readings
-            .map(|reading| value(rule, matrix, &reading.link))
-            .max_by(|a, b| merit(rule, *a).total_cmp(&merit(rule, *b)))
-            .unwrap_or_default()
-    };
-    let of_end = |port: &PortDirection| best(&mut ports.all[port].readings.iter());
+    let judged = judge(job, ports, Reference::Limit(rule));
     let missing: BTreeSet<PortDirection> =
-        ports.all.keys().copied().filter(|port| !rule.is_met_by(of_end(port))).collect();
-    let miss = |what: String, value: f64, advice: &str| {
-        let message = format!("{rule} is missed: {what} {} at best ({}).", shown(rule, value), matrix.backend);
-        Finding::new(Kind::BelowExpected, Severity::Error, message, advice)
-    };
+        judged.iter().filter(|(_, found)| found.looks_slow).map(|(&port, _)| port).collect();
     let (mut of_hosts, mut unpinned) = (Vec::new(), Vec::new());
-    for port in ports.without_victims(&missing) {
-        let verb =
-            if rule.figure == Figure::Rate { format!("{} at", port.direction) } else { "has a latency of".into() };
-        let what = format!("{} {verb}", slow_hosts::port_name(job, ports, port));
-        if ports.all[&port].has_clean_reading() || (of_end(&port) / rule.limit).ln().abs() > BEYOND_DOUBT.ln() {
-            of_hosts.push(miss(what, of_end(&port), slow_hosts::ADVICE).on(job, &ports.ranks(port)));
+    for (port, found) in judged.into_iter().filter(|(_, found)| found.looks_slow && !found.is_victim) {
+        let miss = slow_hosts::finding(job, ports, Reference::Limit(rule), (port, found), &port.direction.to_string());
+        if found.is_certain {
+            of_hosts.push(miss);
         } else {
             let advice =
                 "Its ranks shared their port or their cores while they were measured. Run again on idle hosts.";
-            unpinned.push(Finding {
-                is_between_hosts: true,
-                ..miss(what, of_end(&port), advice).on(job, &ports.ranks(port))
-            });
+            unpinned.push(Finding { is_between_hosts: true, advice: advice.into(), ..miss });
         }
     }
     for (port, found) in
@@ -185,13 +167,19 @@ fn at_ports(rule: &Expectation, job: &Job, ports: &Ports) -> (Vec<Finding>, Vec<
             .filter(|reading| !missing.contains(&reading.peer))
             .for_each(|reading| by_peer.entry(reading.peer).or_default().push(reading));
         for (peer, readings) in by_peer {
-            let (value, link) = (best(&mut readings.iter().copied()), readings[0].link);
+            let (value, link) =
+                (best_value(rule, matrix, readings.iter().map(|reading| &reading.link)), readings[0].link);
             if !rule.is_met_by(value) && readings.iter().any(|reading| reading.is_clean()) {
-                let what = format!("the link from {} to {} gives", job.locate(&[link.from]), job.locate(&[link.to]));
+                let [from, to] = [link.from, link.to].map(|rank| job.locate(&[rank]));
+                let message = format!(
+                    "{rule} is missed: the link from {from} to {to} gives {} at best ({}).",
+                    shown(rule, value),
+                    matrix.backend
+                );
                 let advice = "Both ports meet it with other peers, so check the path between these two.";
                 unpinned.push(Finding {
                     is_between_hosts: port.host != peer.host,
-                    ..miss(what, value, advice).on(job, &[link.from, link.to])
+                    ..Finding::new(Kind::BelowExpected, Severity::Error, message, advice).on(job, &[link.from, link.to])
                 });
             }
         }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{first_few, slow_hosts};
+use crate::analysis::slow_ports::{Reference, judge};
 use crate::model::{
-    Alone, ClassOfLinks, Finding, Job, Kind, Launch, Link, LinkClass, LinkMatrix, PortDirection, PortStatus, Ports,
-    Severity,
+    Alone, ClassOfLinks, Finding, Job, Kind, Launch, Link, LinkClass, LinkMatrix, PortDirection, Ports, Route, Severity,
 };
 use crate::stats::median;
 use crate::text::{abridged, counted};
@@ -29,11 +29,12 @@ pub fn in_matrix(job: &Job, matrix: &LinkMatrix) -> Vec<Finding> {
         return Vec::new();
     }
     let ends = Ports::of(job, matrix);
-    let suspects = if job.hosts.len() > 1 { ends.suspects() } else { BTreeMap::new() };
+    let judged = judge(job, &ends, Reference::Peers);
     let explained: BTreeSet<PortDirection> =
-        suspects.iter().filter(|(_, found)| found.status != PortStatus::Cleared).map(|(&end, _)| end).collect();
-    let mut findings = slow_hosts::slow_hosts(job, &ends, &suspects);
-    for class in matrix.classes(job) {
+        judged.iter().filter(|(_, found)| found.looks_slow).map(|(&end, _)| end).collect();
+    let mut findings = slow_hosts::slower_than_peers(job, &ends, &judged);
+    // Ranks on one GPU have no link between them, and only take turns on it.
+    for class in matrix.classes(job).into_iter().filter(|class| class.class != LinkClass::BetweenGpus(Route::Same)) {
         let Some(mut slow) = SlowPairs::of(job, &ends, &class, &explained) else { continue };
         if class.class == LinkClass::AcrossHosts {
             findings.extend(slow.take_groups());

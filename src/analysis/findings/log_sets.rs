@@ -3,60 +3,86 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{first_few, slow_hosts};
+use crate::analysis::host_pairs::Partners;
+use crate::analysis::slow_ports::{Reference, judge};
 use crate::analysis::{HostPairs, Source};
-use crate::model::{Ending, Finding, Kind, Origin, Severity};
-use crate::text::counted;
-use crate::units::Bandwidth;
+use crate::model::{Direction, Ending, Finding, Kind, Origin, Ports, Severity};
+use crate::text::{abridged, counted};
 
-/// Separate runs of healthy hosts differ by several percent, and nothing can be measured again.
-const SLOW_HOST: f64 = 1.15;
-const SLOW_PAIR: f64 = 1.25;
-
-pub fn slow_pairs(pairs: &HostPairs) -> Vec<Finding> {
-    let (job, best) = (&pairs.launch.job, pairs.by_host());
-    let mut rates: Vec<f64> = best.values().map(|(rate, _)| rate.0).collect();
-    rates.sort_by(|a, b| b.total_cmp(a));
-    let norm = Bandwidth(rates[(rates.len() - 1) / 4]);
-    let evidence =
-        |rate: Bandwidth| format!("{rate} busbw, against {norm} between other hosts ({})", pairs.key.label());
-    let is_low = |host: usize| best[&host].0.0 * SLOW_HOST < norm.0;
-    let mut has_healthy_peer = BTreeSet::new();
-    for (host, peer) in pairs.rates.keys().flat_map(|&(a, b)| [(a, b), (b, a)]) {
-        has_healthy_peer.extend((!is_low(peer)).then_some(host));
+/// The slow hosts, and one finding for all the slow pairs that they do not explain.
+pub fn slow_pairs(tests: &[HostPairs]) -> Vec<Finding> {
+    let mut slow: BTreeMap<usize, Finding> = BTreeMap::new();
+    for test in tests {
+        let (job, reference) = (&test.launch.job, Reference::OtherLogs(test.full_rate));
+        let ports = Ports::of(job, &test.launch.links[0]);
+        let judged = judge(job, &ports, reference);
+        for (&port, &found) in
+            judged.iter().filter(|(port, found)| port.direction == Direction::Sends && found.is_slow())
+        {
+            let peers = ports.all[&port].peers();
+            if peers.len() > 1 && peers.iter().any(|peer| !judged[peer].looks_slow) {
+                let finding = slow_hosts::finding(job, &ports, reference, (port, found), "");
+                let message =
+                    format!("{} The test is {} on {} ranks.", finding.message, test.key.label(), test.key.ranks);
+                // These logs have ranks of their own, and those of the matrix only stand for hosts.
+                slow.entry(port.host).or_insert(Finding { message, ranks: Vec::new(), ..finding });
+            }
+        }
     }
-    let slow: BTreeSet<usize> =
-        has_healthy_peer.into_iter().filter(|&host| is_low(host) && best[&host].1 > 1).collect();
-    let named = |finding: Finding, hosts: &[usize]| Finding {
-        hosts: job.host_names(hosts),
-        is_between_hosts: hosts.len() > 1,
-        ..finding
+    let paths = slow_paths(tests, &slow.keys().copied().collect());
+    first_few(slow.into_values().collect(), "host").into_iter().chain(paths).collect()
+}
+
+fn slow_paths(tests: &[HostPairs], slow_hosts: &BTreeSet<usize>) -> Option<Finding> {
+    let in_test = |test: &HostPairs| -> Vec<(usize, usize)> {
+        let is_unexplained = |&(a, b): &(usize, usize)| !slow_hosts.contains(&a) && !slow_hosts.contains(&b);
+        test.rates.keys().copied().filter(|&pair| test.is_slow(pair)).filter(is_unexplained).collect()
     };
-    let hosts = slow.iter().map(|&host| {
-        let (rate, peers) = best[&host];
-        let message = format!(
-            "{} is slow with all of its {}: at best {}.",
-            job.hosts[host].name,
-            counted(peers, "peer"),
-            evidence(rate)
+    let test = tests.iter().rev().max_by_key(|test| in_test(test).len())?;
+    let (job, pairs) = (&test.launch.job, in_test(test));
+    let names: Vec<String> =
+        pairs.iter().map(|&(a, b)| format!("{} with {}", job.hosts[a].name, job.hosts[b].name)).collect();
+    let fastest = pairs.iter().map(|pair| test.rates[pair]).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let mut message = format!(
+        "{} of {} {} slow: {}. {} {fastest} busbw, against {} between other hosts ({}, {} ranks).",
+        pairs.len(),
+        counted(test.rates.len(), "pair"),
+        if pairs.len() == 1 { "is" } else { "are" },
+        abridged(&names),
+        if pairs.len() == 1 { "It gives" } else { "They give at most" },
+        test.full_rate,
+        test.key.label(),
+        test.key.ranks,
+    );
+    let everywhere: BTreeSet<(usize, usize)> = tests.iter().flat_map(in_test).collect();
+    if everywhere.len() > pairs.len() {
+        message = format!(
+            "{message} Other tests add {}: see report --all.",
+            counted(everywhere.len() - pairs.len(), "slow pair")
         );
-        named(Finding::new(Kind::SlowHost, Severity::Warning, message, slow_hosts::ADVICE), &[host])
-    });
-    let is_unexplained = |&(&(a, b), rate): &(&(usize, usize), &Bandwidth)| {
-        (rate.0 * SLOW_PAIR < norm.0 || is_low(a) || is_low(b)) && !slow.contains(&a) && !slow.contains(&b)
+    }
+    let hosts = Vec::from_iter(everywhere.iter().flat_map(|&(a, b)| [a, b]).collect::<BTreeSet<_>>());
+    let partners = Partners::of(tests);
+    let advice = if hosts.iter().all(|host| partners[host].clear_the_host()) {
+        "Each of these hosts reached the full rate with most of its peers. Run these pairs again, one at a time. If they stay \
+         slow, check the paths between them: the routing, and the links between switches."
+    } else {
+        "Run each of these hosts with two other hosts. If both of a pair are fast then, check the path between them."
     };
-    let links = pairs.rates.iter().filter(is_unexplained).map(|(&(a, b), &rate)| {
-        let message = format!("{} with {} gives {}.", job.hosts[a].name, job.hosts[b].name, evidence(rate));
-        named(
-            Finding::new(
-                Kind::SlowLink,
-                Severity::Warning,
-                message,
-                "Run each of the two with two other hosts. If both are fast then, check the path between them.",
+    let finding = Finding::new(Kind::SlowLink, Severity::Warning, message, advice);
+    let evidence = |&host: &usize| {
+        let (name, Partners { all, fast }) = (&job.hosts[host].name, partners[&host]);
+        (
+            name.clone(),
+            format!(
+                "It is slow with {} of its {}, and the logs do not show whose fault that is.",
+                all - fast,
+                counted(all, "peer")
             ),
-            &[a, b],
         )
-    });
-    [first_few(hosts.collect(), "host"), first_few(links.collect(), "pair")].concat()
+    };
+    let evidence_by_host = hosts.iter().map(evidence).collect();
+    Some(Finding { hosts: job.host_names(&hosts), is_between_hosts: true, evidence_by_host, ..finding })
 }
 
 /// The known hosts that a name such as `n01_n07.log` holds. A run that failed early has no other list of them.

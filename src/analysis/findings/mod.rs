@@ -1,6 +1,5 @@
 //! Diagnosis. Each file looks at one kind of evidence; a healthy run gets no warning.
 
-mod baseline;
 mod changes;
 mod curves;
 mod delays;
@@ -13,7 +12,6 @@ mod links;
 mod log_sets;
 mod loss;
 mod placement;
-mod rated;
 mod slow_hosts;
 mod software;
 mod stragglers;
@@ -24,14 +22,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use expected::Outcome;
-pub use rated::floor as rated_floor;
 
 use super::{HostPairs, Panel, Series, Source};
 use crate::model::{Finding, Kind, Profile, Severity};
 use crate::text::{counted, printable};
 
 const MAX_LISTED: usize = 4;
-const MAX_FILES_APART: usize = 8;
 
 /// The rules that look at hosts, ranks and links. Those belong to one launch, since the next may run elsewhere.
 fn in_one_launch(profile: &Profile, index: usize) -> Vec<Finding> {
@@ -68,9 +64,9 @@ fn of_speed(profile: &Profile, index: usize) -> Vec<Finding> {
     let turned_slow = hosts(&changes);
     found.retain(|finding| !finding.is_between_hosts || !finding.hosts.iter().any(|host| turned_slow.contains(host)));
     found.extend(changes);
-    found.extend(rated::below_rated_speed(launch, &hosts(&found)));
+    found.extend(slow_hosts::below_rated_speed(launch, &hosts(&found)));
     if let Some(known) = &profile.known_good {
-        found.extend(baseline::slower_than_known_good(launch, known, &hosts(&found)));
+        found.extend(slow_hosts::slower_than_baseline(launch, known, &hosts(&found)));
     }
     found.retain(|finding| {
         let count = finding.hosts.iter().filter(|&host| lossy.contains(host)).count();
@@ -98,22 +94,21 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    pub fn of(sources: &[Source], panels: &[Panel], pairs: Option<&HostPairs>) -> Self {
+    pub fn of(sources: &[Source], panels: &[Panel], pairs: &[HostPairs]) -> Self {
         let mut series: Vec<Vec<&Series>> = vec![Vec::new(); sources.len()];
         panels.iter().flat_map(|panel| &panel.series).for_each(|one| series[one.source].push(one));
         let has_several = sources.iter().filter(|source| !source.is_baseline).count() > 1;
         let mut diagnosis =
             Self { of_sources: Vec::new(), of_all: log_sets::shared_failures(sources), outcomes: Vec::new() };
-        if let Some(pairs) = pairs {
-            diagnosis.outcomes = expected::of_pairs(&sources[0].profile.expectations, pairs);
-            diagnosis.of_all.extend(
-                diagnosis.outcomes.iter().flat_map(|outcome| outcome.misses.clone()).chain(log_sets::slow_pairs(pairs)),
-            );
+        if let Some(main_test) = pairs.first() {
+            diagnosis.outcomes = expected::of_pairs(&sources[0].profile.expectations, main_test);
+            diagnosis.of_all.extend(diagnosis.outcomes.iter().flat_map(|outcome| outcome.misses.clone()));
+            diagnosis.of_all.extend(log_sets::slow_pairs(pairs));
         }
         for (index, (source, series)) in sources.iter().zip(&series).enumerate() {
             let mut found = Vec::new();
             if !source.is_baseline {
-                let outcomes = expected::outcomes(index, source, series, pairs.is_some());
+                let outcomes = expected::outcomes(index, source, series, !pairs.is_empty());
                 found = in_source(source, series);
                 found.extend(outcomes.iter().flat_map(|outcome| outcome.misses.clone()));
                 diagnosis.outcomes.extend(outcomes);
@@ -130,17 +125,26 @@ impl Diagnosis {
         diagnosis
     }
 
-    /// Most severe first. What many files have in common is said once.
-    pub fn into_findings(self) -> Vec<Finding> {
-        let is_a_set = self.of_sources.len() > MAX_FILES_APART;
-        let mut all: Vec<Finding> = self.of_sources.into_iter().flatten().collect();
-        if is_a_set {
-            let mut alike: BTreeMap<_, Vec<Finding>> = BTreeMap::new();
-            all.drain(..).for_each(|finding| {
-                alike.entry((finding.kind, finding.severity, finding.advice.clone())).or_default().push(finding)
-            });
-            all.extend(alike.into_values().filter_map(|findings| merged(findings, "log")));
+    /// Most severe first. What several files have in common is said once: among a few files only for the same hosts.
+    pub fn into_findings(self, has_many_files: bool) -> Vec<Finding> {
+        let mut causes: Vec<Vec<Finding>> = Vec::new();
+        let mut places = BTreeMap::new();
+        for (file, findings) in self.of_sources.into_iter().enumerate() {
+            let mut seen_in_file: BTreeMap<_, usize> = BTreeMap::new();
+            for finding in findings {
+                // These two quote a line or a rule, which may be another in each file.
+                let own_file = matches!(finding.kind, Kind::LibraryError | Kind::BelowExpected).then_some(file);
+                let cause = (finding.kind, finding.severity, finding.advice.clone());
+                let particulars = (finding.hosts.clone(), own_file);
+                let repeat = seen_in_file.entry((cause.clone(), particulars.clone())).or_default();
+                *repeat += 1;
+                let key = (cause, (!has_many_files).then_some((particulars, *repeat)));
+                let place = *places.entry(key).or_insert(causes.len());
+                causes.resize_with(causes.len().max(place + 1), Vec::new);
+                causes[place].push(finding);
+            }
         }
+        let mut all: Vec<Finding> = causes.into_iter().filter_map(|findings| merged(findings, "file")).collect();
         all.sort_by_key(|finding| (Reverse(finding.severity), !finding.is_first_failure, finding.kind));
         all.splice(0..0, self.of_all);
         all.sort_by_key(|finding| Reverse(finding.severity));

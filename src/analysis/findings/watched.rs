@@ -41,7 +41,7 @@ pub fn findings(profile: &Profile) -> Vec<Finding> {
     let polling: Vec<Rank> = watched.heard().filter(|(_, rank)| rank.is_polling()).map(|(number, _)| number).collect();
     if !polling.is_empty() {
         let message = format!(
-            "The time that {} spent polling with MPI_Test or MPI_Iprobe counts as time elsewhere.",
+            "The time that {} spent polling with MPI_Test or MPI_Iprobe counts as time outside MPI.",
             job.locate(&polling)
         );
         note(

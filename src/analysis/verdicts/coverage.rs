@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::analysis::findings::rated_floor;
+use crate::analysis::host_pairs::Partners;
+use crate::analysis::slow_ports::rated_floor;
 use crate::analysis::{HostPairs, Source, known_good};
 use crate::model::{
     Direction, Groups, Launch, LinkMatrix, NicKind, Origin, PortDirection, PortStatus, Ports, Profile, Split, Workload,
@@ -38,16 +39,16 @@ pub fn of(source: &Source) -> Vec<Vec<Coverage>> {
 }
 
 /// Indexed by host.
-pub fn of_pairs(pairs: &HostPairs) -> Vec<Coverage> {
-    let best = pairs.by_host();
-    let cover = |host| match best.get(&host) {
-        Some((_, peers)) => Coverage {
+pub fn of_pairs(tests: &[HostPairs]) -> Vec<Coverage> {
+    let (partners, main_test) = (Partners::of(tests), &tests[0]);
+    let cover = |host| match partners.get(&host).filter(|_| main_test.best.contains_key(&host)) {
+        Some(Partners { all, fast }) => Coverage {
             is_tested: true,
-            reason: format!("It is as fast as the other hosts, with {}.", counted(*peers, "peer")),
+            reason: format!("It reached the full rate with {fast} of its {}.", counted(*all, "peer")),
         },
-        None => untested(format!("None of its runs got as far as {}.", pairs.key.label())),
+        None => untested(format!("None of its runs got as far as {}.", main_test.key.label())),
     };
-    (0..pairs.launch.job.hosts.len()).map(cover).collect()
+    (0..main_test.launch.job.hosts.len()).map(cover).collect()
 }
 
 fn of_launch(profile: &Profile, launch: &Launch, has_times: bool) -> Vec<Coverage> {

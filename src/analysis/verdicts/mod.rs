@@ -9,6 +9,7 @@ use serde::Serialize;
 use strum::Display;
 
 use super::findings::Diagnosis;
+use super::host_pairs::Partners;
 use super::{HostPairs, Source, host_rates};
 use crate::model::{Direction, Finding, Kind, Launch, Ports, Severity};
 use crate::text::printable;
@@ -85,8 +86,11 @@ fn host_impact(finding: &Finding, hosts: usize) -> Option<HostStatus> {
     }
 }
 
+/// By host: the findings that count against it.
+type Against<'a> = BTreeMap<&'a str, Vec<(HostStatus, &'a Finding)>>;
+
 /// Worst first. A host that fails in any file or launch fails.
-pub fn of(sources: &[Source], diagnosis: &Diagnosis, pairs: Option<&HostPairs>) -> Vec<HostVerdict> {
+pub fn of(sources: &[Source], diagnosis: &Diagnosis, pairs: &[HostPairs]) -> Vec<HostVerdict> {
     let mut verdicts = Verdicts::default();
     // In a user's own job, the program may be why a rank is late or dies.
     let shown = || {
@@ -100,27 +104,29 @@ pub fn of(sources: &[Source], diagnosis: &Diagnosis, pairs: Option<&HostPairs>) 
             verdicts.add_launch(launch, coverage);
         }
     }
-    let mut against: BTreeMap<&str, Vec<(HostStatus, String)>> = BTreeMap::new();
+    let mut against = Against::new();
     let mut faults = Faults::default();
     shown().for_each(|(source, findings)| {
         count_against(&mut against, &mut faults, findings, &source.profile.host_names())
     });
-    if let Some(pairs) = pairs {
-        let (launch, best) = (&pairs.launch, pairs.by_host());
-        verdicts.add_launch(launch, coverage::of_pairs(pairs));
-        // A run that failed for no clear reason says nothing against a host that did well in another.
-        for reasons in best
-            .keys()
-            .filter_map(|&host| against.remove_entry(launch.job.hosts[host].name.as_str()))
-            .collect::<Vec<_>>()
-        {
-            against
-                .insert(reasons.0, reasons.1.into_iter().filter(|(status, _)| *status == HostStatus::Fail).collect());
-        }
+    let tested = pairs
+        .iter()
+        .take(1)
+        .flat_map(|test| test.best.keys().map(|&host| (host, test.launch.job.hosts[host].name.as_str())));
+    if let Some(main_test) = pairs.first() {
+        verdicts.add_launch(&main_test.launch, coverage::of_pairs(pairs));
+    }
+    // A run that failed for no clear reason says nothing against a host that did well in another.
+    for (_, name) in tested.clone() {
+        against.entry(name).or_default().retain(|(status, _)| *status == HostStatus::Fail);
     }
     let everyone: Vec<&str> =
         shown().flat_map(|(source, _)| source.profile.host_names()).collect::<BTreeSet<_>>().into_iter().collect();
     count_against(&mut against, &mut faults, &diagnosis.of_all, &everyone);
+    let partners = Partners::of(pairs);
+    for (_, name) in tested.filter(|(host, _)| partners[host].clear_the_host()) {
+        against.entry(name).or_default().retain(|(_, finding)| finding.kind != Kind::SlowLink);
+    }
     for (host, mut reasons) in against {
         reasons.sort_by_key(|(status, _)| *status);
         if let Some(&(worst, _)) = reasons.first() {
@@ -131,7 +137,13 @@ pub fn of(sources: &[Source], diagnosis: &Diagnosis, pairs: Option<&HostPairs>) 
                 .into_iter()
                 .filter(|(status, _)| *status == worst)
                 .take(MAX_REASONS)
-                .map(|(_, reason)| reason)
+                .map(|(_, finding)| {
+                    printable(&format!(
+                        "{}: {}",
+                        finding.kind,
+                        finding.evidence_by_host.get(host).unwrap_or(&finding.message)
+                    ))
+                })
                 .collect();
         }
     }
@@ -140,12 +152,7 @@ pub fn of(sources: &[Source], diagnosis: &Diagnosis, pairs: Option<&HostPairs>) 
 }
 
 /// A finding that names no host counts against all the hosts of its job.
-fn count_against<'a>(
-    against: &mut BTreeMap<&'a str, Vec<(HostStatus, String)>>,
-    faults: &mut Faults<'a>,
-    findings: &'a [Finding],
-    hosts: &[&'a str],
-) {
+fn count_against<'a>(against: &mut Against<'a>, faults: &mut Faults<'a>, findings: &'a [Finding], hosts: &[&'a str]) {
     let impacts: Vec<(&Finding, HostStatus)> =
         findings.iter().filter_map(|finding| Some((finding, host_impact(finding, hosts.len())?))).collect();
     faults.add(
@@ -157,8 +164,7 @@ fn count_against<'a>(
         let is_explained = has_culprit && finding.is_between_hosts;
         let all = hosts.iter().copied().filter(|_| finding.hosts.is_empty() && !is_explained);
         for host in finding.hosts.iter().map(String::as_str).chain(all) {
-            let evidence = finding.evidence_by_host.get(host).unwrap_or(&finding.message);
-            against.entry(host).or_default().push((status, printable(&format!("{}: {evidence}", finding.kind))));
+            against.entry(host).or_default().push((status, finding));
         }
     }
 }

@@ -32,7 +32,7 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
     let [chart, side] = Layout::horizontal([Constraint::Fill(1), Constraint::Length(side_width)]).areas(top);
     let has_links = !analysis.link_maps.is_empty();
     let scaling = scaling_curves(analysis);
-    if (analysis.panels.is_empty() && has_links) || analysis.pairs.is_some() {
+    if (analysis.panels.is_empty() && has_links) || !analysis.pairs.is_empty() {
         topology::draw_link_map(dashboard, analysis, chart, buffer);
     } else if !scaling.is_empty() {
         let selected = dashboard.selection(analysis).map(|selection| selection.series.first().key.clone());
@@ -45,7 +45,7 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
     } else {
         charts::curves(dashboard, analysis, charts::held(dashboard, analysis, chart, buffer), buffer);
     }
-    let links_height = if has_links && is_roomy(area) && !analysis.panels.is_empty() && analysis.pairs.is_none() {
+    let links_height = if has_links && is_roomy(area) && !analysis.panels.is_empty() && analysis.pairs.is_empty() {
         side.height / 2
     } else {
         0
@@ -79,7 +79,7 @@ fn draw_figures(dashboard: &Dashboard, analysis: &Analysis, area: Rect, buffer: 
     let selection = dashboard.selection(analysis);
     let winner = selection
         .as_ref()
-        .filter(|_| analysis.pairs.is_none())
+        .filter(|_| analysis.pairs.is_empty())
         .and_then(|selection| compare::comparison(analysis, selection, 0))
         .map(|comparison| comparison.sentence());
     let inside = boxed(winner.as_deref().unwrap_or("Headline figures"), &progress, area, buffer);

@@ -192,12 +192,12 @@ impl<'a> ClassOfLinks<'a> {
 
 /// The link a quarter of the way down, so that the norm holds where most links touch one bad host. Where most cross a
 /// bad switch, it is the typical host's fastest link instead.
-fn norm_across_hosts(job: &Job, quickest_first: &[&Link]) -> usize {
+fn norm_across_hosts(job: &Job, fastest_first: &[&Link]) -> usize {
     let mut seen = BTreeSet::new();
     let firsts: Vec<usize> =
-        (0..quickest_first.len()).filter(|&index| seen.insert(job.ranks[quickest_first[index].from].host)).collect();
-    let (quartile, typical) = ((quickest_first.len() - 1) / 4, firsts[(firsts.len() - 1) / 2]);
-    let gap = quickest_first[quartile].time_ns.ratio_to(quickest_first[typical].time_ns);
+        (0..fastest_first.len()).filter(|&index| seen.insert(job.ranks[fastest_first[index].from].host)).collect();
+    let (quartile, typical) = ((fastest_first.len() - 1) / 4, firsts[(firsts.len() - 1) / 2]);
+    let gap = fastest_first[quartile].time_ns.ratio_to(fastest_first[typical].time_ns);
     if gap > LinkClass::AcrossHosts.slow_factor() { typical } else { quartile }
 }
 
