@@ -19,6 +19,7 @@ mod signals;
 mod tui;
 #[cfg(feature = "mpi")]
 mod tune;
+mod views;
 #[cfg(feature = "mpi")]
 mod watch;
 

@@ -16,7 +16,7 @@ const FOUNDATION: [&[&str]; 6] = [
 ];
 const MEASURING: [&[&str]; 8] =
     [&["probe", "world", "ffi"], &["gpu"], &["backend"], &["engine"], &["mpi"], &["entry"], &["launch"], &["watch"]];
-const PRESENTING: [&[&str]; 4] = [&["analysis"], &["import"], &["report"], &["tui"]];
+const PRESENTING: [&[&str]; 5] = [&["analysis"], &["import"], &["views"], &["report"], &["tui"]];
 /// The library that goes into a user's job, which has no other crate of collscope's under it.
 const PRELOADED: [&[&str]; 3] = [&["calls", "segment"], &["writer"], &["preload"]];
 const MAY_BE_UNSAFE: [&str; 11] =
@@ -70,7 +70,7 @@ fn may_import(module: &str) -> Vec<&'static str> {
     };
     match module {
         "cli" | "lib" | "main" => [&FOUNDATION[..], &MEASURING, &PRESENTING, &[&["tune", "cli"]]].concat().concat(),
-        "tune" => [&FOUNDATION[..], &MEASURING, &PRESENTING[..3]].concat().concat(),
+        "tune" => [&FOUNDATION[..], &MEASURING, &PRESENTING[..4]].concat().concat(),
         _ => below(&MEASURING)
             .or_else(|| below(&PRESENTING))
             .or_else(|| below(&PRELOADED))

@@ -4,7 +4,6 @@ use serde::Serialize;
 
 use super::Source;
 use crate::model::{GpuReading, throttle_names};
-use crate::text::{joined, percent};
 use crate::units::Rank;
 
 /// The latest reading while the job runs, and afterwards the mean of those that were kept.
@@ -21,8 +20,6 @@ pub struct GpuUse {
 }
 
 impl GpuUse {
-    pub const HEADER: [&str; 4] = ["GPU", "use", "clock", "throttled"];
-
     /// `None` for a rank whose GPU is not known.
     pub fn of(source: &Source, rank: Rank) -> Option<Self> {
         let launch = source.launch();
@@ -45,16 +42,5 @@ impl GpuUse {
             throttled_share: seen.throttled_looks as f64 / seen.looks.max(1) as f64,
             throttled_by: throttle_names(seen.clock_event_reasons),
         })
-    }
-
-    /// Under `HEADER`.
-    pub fn cells(&self) -> [Option<String>; 4] {
-        let throttled = format!("{} ({})", percent(self.throttled_share), joined(&self.throttled_by, ", "));
-        [
-            Some(self.gpu.to_string()),
-            self.utilisation_percent.map(|share| format!("{share}%")),
-            self.sm_clock_mhz.map(|clock| format!("{clock} MHz")),
-            if self.throttled_by.is_empty() { self.sm_clock_mhz.map(|_| "no".into()) } else { Some(throttled) },
-        ]
     }
 }

@@ -2,8 +2,10 @@
 
 use super::{Analysis, Series};
 use crate::model::{CallRow, Launch, Origin, Watched};
-use crate::text::percent;
 use crate::units::{Nanos, Rank};
+
+/// A rank that arrives last in fewer of its collectives is not worth naming.
+const OFTEN: f64 = 0.2;
 
 /// The mean rank's time.
 pub struct JobTime {
@@ -28,7 +30,7 @@ impl JobTime {
         let mean = |part: usize| watched.heard().map(|(_, rank)| rank.shares()[part]).sum::<f64>() / heard;
         let lasts = watched
             .heard()
-            .filter_map(|(number, rank)| Some((number, rank.last_share().filter(|&share| share > 0.0)?)));
+            .filter_map(|(number, rank)| Some((number, rank.last_share().filter(|&share| share >= OFTEN)?)));
         let span = Nanos((watched.heard().map(|(_, rank)| rank.span_ns.0 as f64).sum::<f64>() / heard) as u64);
         Self {
             span,
@@ -64,15 +66,6 @@ impl JobTime {
         }
         let time = row.total_ns.0 as f64 * self.heard as f64 / row.calls.max(1) as f64;
         (time > 0.0).then(|| Nanos(time.round() as u64))
-    }
-
-    pub fn sentence(&self) -> String {
-        let [collectives, point_to_point, elsewhere] =
-            [self.collectives, self.point_to_point, self.outside_calls()].map(percent);
-        format!(
-            "Of {}, the mean rank spent {collectives} in collectives, {point_to_point} in point-to-point calls and {elsewhere} elsewhere.",
-            self.span
-        )
     }
 }
 

@@ -15,6 +15,7 @@ use crate::model::KnownGood;
 use crate::output::{Output, is_same_file};
 use crate::report;
 use crate::text::{abridged, counted};
+use crate::views::{self, Detail};
 
 fn known_good(path: &Path) -> Result<Arc<KnownGood>> {
     let known = crate::analysis::known_good(&inputs::short_name(path), &inputs::load(path, &Hints::default())?);
@@ -51,7 +52,8 @@ pub fn report(arguments: &ReportArgs) -> Result<Exit> {
     }
     sources.extend(arguments.baseline.as_deref().filter(|_| is_watched).map(inputs::load_baseline).transpose()?);
     let analysis = Analysis::of(sources);
-    let write = |out: &mut dyn Write| report::write(format, &analysis, out);
+    let detail = if arguments.all { Detail::All } else { Detail::Usual };
+    let write = |out: &mut dyn Write| report::write(format, &analysis, detail, out);
     match output {
         Some(output) => output.write(write).with_context(|| format!("cannot write {}", output.path.display()))?,
         None => files::print(write)?,
@@ -61,7 +63,7 @@ pub fn report(arguments: &ReportArgs) -> Result<Exit> {
         say_troubles(&analysis);
     }
     if format == report::Format::Drain {
-        report::spared_hosts(&analysis).iter().for_each(|reason| say(&format!("collscope: {reason}")));
+        views::hosts::spared(&analysis).iter().for_each(|reason| say(&format!("collscope: {reason}")));
     }
     if matches!(format, report::Format::Drain | report::Format::Hosts) {
         let untested: Vec<&str> = analysis.hosts_with(HostStatus::Untested).collect();
@@ -73,7 +75,9 @@ pub fn report(arguments: &ReportArgs) -> Result<Exit> {
             say(&format!("collscope: neither passed nor failed: {}", abridged(&untested)));
         }
     }
-    input_set::require_a_result(&analysis.sources, &arguments.inputs.files[0])?;
+    if !input_set::has_a_result(&analysis.sources) {
+        return Ok(Exit::BadInput);
+    }
     let gate = Gate {
         judges_hosts: false,
         judges_expectations: !arguments.expect.is_empty(),
@@ -96,7 +100,10 @@ pub fn compare(arguments: &CompareArgs) -> Result<Exit> {
     };
     let analysis = Analysis::of(input_set::load_sides(&arguments.inputs.files, &arguments.inputs.hints())?);
     // A candidate that failed before its first result fails a gate. Anything else without results is no comparison.
-    input_set::require_a_result(&analysis.sources[..1], &arguments.inputs.files[0])?;
+    if !input_set::has_a_result(&analysis.sources[..1]) {
+        let cause = analysis.subject().findings.first().map_or("", |finding| &finding.message);
+        bail!("cannot compare with {}: it holds no usable result. {cause}", analysis.sources[0].name);
+    }
     let has_sides =
         analysis.sources.len() > 1 || analysis.subject().variants.len() > 1 || !matches!(sides, Sides::Usual);
     if arguments.fail_over.is_some() && !has_sides {
@@ -132,6 +139,5 @@ pub fn import(arguments: &ImportArgs) -> Result<Exit> {
     let analysis = Analysis::of(vec![Source::saved(String::new(), profile.into())]);
     say_troubles(&analysis);
     files::print(|out| writeln!(out, "{}", crate::text::printable(&summary)))?;
-    input_set::require_a_result(&analysis.sources, &arguments.inputs.files[0])?;
-    Ok(Exit::Done)
+    Ok(if input_set::has_a_result(&analysis.sources) { Exit::Done } else { Exit::BadInput })
 }

@@ -1,6 +1,6 @@
 //! The files and folders of one command, of which some may be failed or empty runs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use super::{hosts_files, say};
 use crate::analysis::Source;
 use crate::import::flight_recorder::{self, Dump};
 use crate::import::{Hints, ImportError};
-use crate::model::{Ending, Finding, Kind, Origin, Profile, Severity};
+use crate::model::{Ending, Finding, Kind, Origin, Profile, Severity, Skipped};
+use crate::store::ReadError;
 use crate::text::printable;
 use crate::units::Rank;
 
@@ -26,6 +27,12 @@ pub struct Input {
     /// Its own name, or its path where another input has the same name.
     pub name: String,
     is_in_folder: bool,
+}
+
+impl Input {
+    fn source(&self, profile: Profile) -> Source {
+        Source { is_from_folder: self.is_in_folder, ..Source::saved(self.name.clone(), profile.into()) }
+    }
 }
 
 /// Each folder's files, in order of name and without the hidden ones. A folder of a watched job's hosts stays whole.
@@ -62,9 +69,9 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<Input>> {
     Ok(found.into_iter().map(input).collect())
 }
 
-/// A file in a folder that cannot be read becomes a finding. With `is_lenient`, so does an empty run among many named files.
+/// A file in a folder that cannot be read becomes a finding, or is left out if it is no run at all. With `is_lenient`, so does an empty run among many named files.
 pub fn load(all: &[Input], hints: &Hints, is_lenient: bool) -> Result<Vec<Source>> {
-    let (mut sources, mut errors) = (Vec::new(), Vec::new());
+    let (mut sources, mut unreadable) = (Vec::new(), Vec::new());
     // Flight-recorder dumps whose paths differ only in the rank are one job.
     let mut jobs: BTreeMap<PathBuf, BTreeMap<Rank, Dump>> = BTreeMap::new();
     let of_hosts: Vec<&Input> = all.iter().filter(|input| input.path.is_dir()).collect();
@@ -83,35 +90,61 @@ pub fn load(all: &[Input], hints: &Hints, is_lenient: bool) -> Result<Vec<Source
             }
             other => other.into_profile(hints).map(Some),
         };
-        let profile = match inputs::open(&input.path).and_then(read).with_context(|| inputs::cannot_read(&input.path)) {
-            Ok(Some(profile)) => profile,
-            Ok(None) => continue,
+        match inputs::open(&input.path).and_then(read).with_context(|| inputs::cannot_read(&input.path)) {
+            Ok(Some(profile)) => sources.push(input.source(profile)),
+            Ok(None) => {}
             Err(error) => {
-                let is_empty_run = matches!(error.downcast_ref(), Some(ImportError::Blank | ImportError::Empty(_)));
+                let is_empty_run = matches!(
+                    error.downcast_ref(),
+                    Some(ImportError::Blank | ImportError::Empty(_) | ImportError::Foreign)
+                );
                 if !(input.is_in_folder || (is_lenient && is_empty_run && all.len() >= MIN_IN_A_SET)) {
                     return Err(error);
                 }
-                let stand_in = unread(&error.root_cause().to_string());
-                errors.push(error);
-                stand_in
+                unreadable.push((input, error));
             }
-        };
-        sources.push(Source::saved(input.name.clone(), Arc::new(profile)));
+        }
     }
-    sources.extend(
-        jobs.iter()
-            .map(|(path, dumps)| Source::saved(path.display().to_string(), flight_recorder::profile(dumps).into())),
-    );
-    if errors.len() == all.len() {
+    for (path, dumps) in &jobs {
+        let source = Source::saved(path.display().to_string(), flight_recorder::profile(dumps).into());
+        sources.push(Source { is_from_folder: all.iter().any(|input| input.is_in_folder), ..source });
+    }
+    if sources.is_empty() {
         // One that asks for a hint is the most use.
-        let asks = errors.iter().position(|error| matches!(error.downcast_ref(), Some(ImportError::Ambiguous(_))));
-        return Err(errors.swap_remove(asks.unwrap_or(0)));
+        let asks =
+            unreadable.iter().position(|(_, error)| matches!(error.downcast_ref(), Some(ImportError::Ambiguous(_))));
+        return Err(unreadable.swap_remove(asks.unwrap_or(0)).1);
     }
+    account_for(unreadable, all, &mut sources);
     Ok(sources)
 }
 
+/// A run can fail in a way that collscope does not know. Its file then has a name like the other runs', unlike a note or a script.
+fn account_for(unreadable: Vec<(&Input, anyhow::Error)>, all: &[Input], sources: &mut Vec<Source>) {
+    let pattern = |name: &str| inputs::short_name(Path::new(name)).replace(|symbol: char| symbol.is_ascii_digit(), "");
+    let of_runs: HashSet<String> = sources.iter().map(|source| pattern(&source.name)).collect();
+    let is_log =
+        |path: &Path| path.extension().is_some_and(|extension| ["log", "out"].iter().any(|usual| extension == *usual));
+    for (input, error) in unreadable {
+        let is_foreign = matches!(error.downcast_ref(), Some(ImportError::Foreign))
+            || matches!(error.downcast_ref(), Some(ReadError::Foreign));
+        if is_foreign && input.is_in_folder && !is_log(&input.path) && !of_runs.contains(&pattern(&input.name)) {
+            let reason = "left out, as no profile and no log that collscope knows".into();
+            Arc::make_mut(&mut sources[0].profile).skipped.push(Skipped { what: printable(&input.name), reason });
+        } else {
+            sources.push(input.source(unread(&error.root_cause().to_string())));
+        }
+    }
+    let places: HashMap<&str, usize> = all.iter().map(|input| input.name.as_str()).zip(0..).collect();
+    // A watched job's joined folders stay first, and dumps, which have no one file, last.
+    sources.sort_by_key(|source| match places.get(source.name.as_str()) {
+        Some(&place) => (!all[place].path.is_dir(), place),
+        None => (true, usize::MAX),
+    });
+}
+
 fn unread(reason: &str) -> Profile {
-    let message = format!("This file was left out, because {}.", printable(reason).trim_end_matches('.'));
+    let message = format!("This file gave no result, because {}.", printable(reason).trim_end_matches('.'));
     let finding =
         Finding::new(Kind::Incomplete, Severity::Warning, message, "If it is a run of this set, repeat that run.");
     Profile { findings: vec![finding], ending: Some(Ending::Completed), ..Profile::new(Origin::Import, String::new()) }
@@ -138,11 +171,6 @@ pub fn load_sides(paths: &[PathBuf], hints: &Hints) -> Result<Vec<Source>> {
 }
 
 /// Logs of failed runs open for the sake of their findings, but a script must not take them for results.
-pub fn require_a_result(sources: &[Source], first: &Path) -> Result<()> {
-    if sources.iter().all(|source| source.profile.origin == Origin::Import && source.profile.is_empty()) {
-        let cause =
-            sources.iter().find_map(|source| source.profile.findings.first()).map_or("", |finding| &finding.message);
-        bail!("{}: it holds no usable result. {cause}", inputs::cannot_read(first));
-    }
-    Ok(())
+pub fn has_a_result(sources: &[Source]) -> bool {
+    sources.iter().any(|source| source.profile.origin != Origin::Import || !source.profile.is_empty())
 }

@@ -17,6 +17,7 @@ use crate::output::Output;
 use crate::probe::Launched;
 use crate::report::{self, Format};
 use crate::signals::Signals;
+use crate::views::{self, Detail};
 use crate::wire::{self, RankConfig};
 
 /// What `run` and `tune` both make of their options.
@@ -105,13 +106,20 @@ pub fn run(arguments: &RunArgs) -> Result<Exit> {
         baseline.map(|baseline| ComparisonSet::of(&Analysis::of(vec![baseline, subject.clone()]), &Sides::Usual));
     let analysis = Analysis::of(vec![subject]);
     let printed = files::print_text(arguments.measure.display.ascii, |out| {
-        if has_dashboard { report::summary(&analysis, out) } else { report::write(Format::Text, &analysis, out) }?;
+        report::write(Format::Text, &analysis, if has_dashboard { Detail::Summary } else { Detail::Usual }, out)?;
         match &against_baseline {
-            Some(Ok(compared)) => writeln!(out).and_then(|()| report::comparison_summary(compared, out))?,
+            Some(Ok(compared)) => {
+                writeln!(out).and_then(|()| report::write_text(&views::comparison::answer(compared, None), out))?
+            }
             Some(Err(reason)) => {
                 reason.lines().try_for_each(|line| writeln!(out, "{}", crate::text::printable(line)))?
             }
             None => {}
+        }
+        if !has_dashboard {
+            // The tables have pushed the report's first line out of the terminal.
+            writeln!(out)?;
+            report::write_text(&[views::report::verdict_line(&analysis)], out)?;
         }
         kept_at.iter().try_for_each(|path| {
             writeln!(out, "\nProfile saved to {}", crate::text::printable(&path.display().to_string()))

@@ -16,6 +16,7 @@ use crate::import::{Hints, ImportError};
 use crate::model::{Origin, Profile};
 use crate::report::{self, Format};
 use crate::signals::Signals;
+use crate::views::Detail;
 
 /// A checkpoint that has not changed for this long is of a run that was killed.
 const SILENCE: Duration = Duration::from_secs(20);
@@ -167,7 +168,7 @@ pub fn view(arguments: &ViewArgs) -> Result<Exit> {
             screen::progress(&mut feed, &signals);
         }
         files::print_text(arguments.display.ascii, |out| {
-            report::write(Format::Text, &Analysis::of(feed.sources), out)
+            report::write(Format::Text, &Analysis::of(feed.sources), Detail::Usual, out)
         })?;
     }
     Ok(signals.received().map_or(Exit::Done, Exit::Signal))

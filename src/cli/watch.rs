@@ -198,7 +198,7 @@ fn refuse_a_launcher_as_program(arguments: &WatchArgs) -> Result<()> {
 /// On stderr, because stdout is the program's.
 fn summarise(analysis: &Analysis, saved_at: Option<&Path>, is_ascii: bool) -> io::Result<()> {
     let mut text = b"\n".to_vec();
-    report::summary(analysis, &mut text)?;
+    report::write(report::Format::Text, analysis, crate::views::Detail::Summary, &mut text)?;
     if let Some(path) = saved_at {
         writeln!(text, "\nProfile saved to {}", printable(&path.display().to_string()))?;
     }

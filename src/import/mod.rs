@@ -57,6 +57,10 @@ pub enum ImportError {
     Blank,
     #[error("it holds no usable result: {0}")]
     Empty(String),
+    #[error(
+        "it holds no usable result: it is no collscope profile, has no table of a benchmark that collscope knows, and shows no cause of failure"
+    )]
+    Foreign,
     #[error("this nccl-tests JSON is damaged: {0}")]
     Json(#[from] serde_json::Error),
     #[error("it is damaged, or no dump of PyTorch's flight recorder: {0}")]

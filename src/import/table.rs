@@ -197,9 +197,9 @@ impl ProfileBuilder {
         Ok(())
     }
 
-    fn why_empty(&self) -> String {
+    fn why_empty(&self) -> ImportError {
         let skipped: Vec<&str> = self.profile.skipped.iter().map(|skipped| skipped.what.as_str()).collect();
-        match self.early_ends.first() {
+        ImportError::Empty(match self.early_ends.first() {
             Some(ended_early) => ended_early.clone(),
             None if self.unusable_rows > 0 => {
                 format!("none of its {} could be read", counted(self.unusable_rows, "row"))
@@ -211,8 +211,8 @@ impl ProfileBuilder {
             None if self.software.nccl.is_some() || !self.profile.latest().transports.is_empty() => {
                 "it has NCCL's debug lines, but no table of times".into()
             }
-            None => "it is no collscope profile, has no table of a benchmark that collscope knows, and shows no cause of failure".into(),
-        }
+            None => return ImportError::Foreign,
+        })
     }
 
     fn wrong_results(&self) -> Option<Finding> {
@@ -282,7 +282,7 @@ impl ProfileBuilder {
             && wrong_results.is_none()
             && self.launches.iter().all(|launch| !launch.has_job())
         {
-            return Err(ImportError::Empty(self.why_empty()));
+            return Err(self.why_empty());
         }
         let failure = self.causes.ending(self.profile.cases.is_empty() || !self.early_ends.is_empty());
         let ending = match failure {

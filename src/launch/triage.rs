@@ -200,7 +200,7 @@ impl Triage {
     fn hang(&self, profile: &Profile) -> Finding {
         let job = &profile.latest().job;
         let standstill = self.standstill(job);
-        let everyone = Vec::from_iter(standstill.ranks.keys().copied());
+        let everyone = standstill.ranks.keys().copied().collect::<Vec<_>>();
         let (culprits, evidence) = match standstill.root_causes().first() {
             Some(cause) => (cause.culprits.clone(), standstill.finding(cause, job).message),
             None => (everyone, "All ranks are silent, so stopped, frozen or cut off.".into()),

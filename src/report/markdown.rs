@@ -1,7 +1,8 @@
 use std::io::{self, Write};
 
-use super::document::{Block, Table};
+use super::text::without_charts;
 use crate::text::{joined, printable};
+use crate::views::{Block, Grid};
 
 /// Nothing in a host's name or a log's words may become markup, a link, or on GitHub a mention.
 fn inert(text: &str) -> String {
@@ -19,10 +20,9 @@ fn inert(text: &str) -> String {
     inert
 }
 
-fn table(table: &Table) -> String {
+fn table(table: &Grid) -> String {
     let line = |cells: &mut dyn Iterator<Item = String>| format!("| {} |", joined(cells, " | "));
-    let mut alignment =
-        (0..table.header.len()).map(|column| if column < table.word_columns { "---" } else { "---:" }.to_owned());
+    let mut alignment = table.is_number.iter().map(|&is_number| if is_number { "---:" } else { "---" }.to_owned());
     let head = [line(&mut table.header.iter().map(|name| inert(name))), line(&mut alignment)];
     joined(head.into_iter().chain(table.rows.iter().map(|row| line(&mut row.iter().map(|cell| inert(cell))))), "\n")
 }
@@ -43,6 +43,7 @@ pub fn write(blocks: &[Block], out: &mut dyn Write) -> io::Result<()> {
             inert(&finding.message),
             inert(&finding.advice)
         ),
+        Block::Charts(_) => String::new(),
     };
-    writeln!(out, "{}", joined(blocks.iter().map(render), "\n\n"))
+    writeln!(out, "{}", joined(without_charts(blocks).map(render), "\n\n"))
 }

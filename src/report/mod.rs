@@ -1,35 +1,27 @@
 //! Profiles as documents, one file per format.
 
-mod comparison;
 mod csv;
-mod document;
-mod headline;
-mod hosts;
+mod drain;
 mod html;
 mod json;
 mod junit;
+mod line_chart;
 mod markdown;
 mod nccl_tests;
 mod openmetrics;
-mod over_time;
 mod pictures;
-mod profile;
 mod row;
-mod scaling;
 mod svg;
 mod text;
 mod trace;
-mod training;
-mod watched;
 
 use std::io::{self, Write};
 use std::path::Path;
 
-pub use document::{Block, Table, cell, section};
-pub use hosts::spared_hosts;
 pub use text::write as write_text;
 
 use crate::analysis::{Analysis, ComparisonSet, SlowdownGate};
+use crate::views::{self, Detail, comparison};
 
 /// What `report` can write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -79,7 +71,8 @@ impl Format {
 
     /// Whether a file that begins like this is an earlier report.
     pub fn may_replace(self, head: &[u8]) -> bool {
-        const OPENINGS: [&str; 10] = [
+        const OPENINGS: [&str; 11] = [
+            r"(### )?Verdict: (Nothing w|WRONG RESULTS|The (job|run) |Some of the runs|\d+ (error|warning|of \d+ runs))",
             r"(- \*\*)?files?(\*\*:)? .*\n(- \*\*)?(tool|job)(\*\*:)? ",
             r"run,workload,backend,memory,",
             r#"\{\n  "cases": \[(\],\n  "findings"|\n    \{\n      "run")"#,
@@ -103,31 +96,21 @@ impl Format {
     }
 }
 
-pub fn write(format: Format, analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(format: Format, analysis: &Analysis, detail: Detail, out: &mut dyn Write) -> io::Result<()> {
     match format {
-        Format::Text => text::write(&profile::summary_last(analysis), out),
-        Format::Markdown => markdown::write(&profile::summary_first(analysis), out),
+        Format::Text => text::write(&views::report::document(analysis, detail), out),
+        Format::Markdown => markdown::write(&views::report::document(analysis, detail), out),
         Format::Csv => csv::write(analysis, out),
         Format::Json => json::write(analysis, out),
-        Format::Html => html::write(analysis, out),
+        Format::Html => html::write(analysis, detail, out),
         Format::Svg => svg::write(analysis, out),
         Format::Trace => trace::write(analysis, out),
         Format::NcclTests => nccl_tests::write(analysis, out),
-        Format::Hosts => text::write(&hosts::table(analysis), out),
-        Format::Drain => hosts::write_drain_list(analysis, out),
+        Format::Hosts => text::write(&Vec::from_iter(views::hosts::table(&analysis.verdicts).block()), out),
+        Format::Drain => drain::write(analysis, out),
         Format::Openmetrics => openmetrics::write(analysis, out),
         Format::Junit => junit::write(analysis, out),
     }
-}
-
-/// The headline figures, what was skipped, and the findings.
-pub fn summary(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
-    text::write(&profile::summary(analysis), out)
-}
-
-/// Who wins, and the cautions.
-pub fn comparison_summary(compared: &ComparisonSet, out: &mut dyn Write) -> io::Result<()> {
-    text::write(&comparison::answer(compared, None), out)
 }
 
 pub fn write_comparison(

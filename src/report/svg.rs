@@ -27,14 +27,19 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             panels.len()
         )));
     }
-    out.write_all(picture(&panels)?.as_bytes())
+    out.write_all(picture(&panels, Some(&verdict(analysis)))?.as_bytes())
+}
+
+fn verdict(analysis: &Analysis) -> String {
+    printable(&format!("Verdict: {}", crate::views::verdict(analysis).0))
 }
 
 /// A run that failed before its first result has only these to show.
 fn findings_picture(analysis: &Analysis) -> String {
     let texts =
         analysis.findings.iter().map(|finding| format!("{} [{}] {}", finding.severity, finding.kind, finding.message));
-    let lines: Vec<String> = texts
+    let lines: Vec<String> = std::iter::once(verdict(analysis))
+        .chain(texts)
         .flat_map(|text| textwrap::wrap(&text, 130).iter().map(|line| escaped(line)).collect::<Vec<_>>())
         .collect();
     let body = lines.iter().zip(1..).map(|(line, row)| format!(r#"<text x="10" y="{}">{line}</text>"#, 20 * row));
@@ -49,12 +54,13 @@ pub fn is_drawable(panel: &Panel) -> bool {
     panel.series.iter().any(|series| series.measured().next().is_some())
 }
 
-pub fn picture(panels: &[&Panel]) -> io::Result<String> {
+pub fn picture(panels: &[&Panel], caption: Option<&str>) -> io::Result<String> {
     let mut svg = String::new();
     let mut draw = || {
         let page = SVGBackend::with_string(&mut svg, (2 * CHART.0, CHART.1 * panels.len() as u32)).into_drawing_area();
         page.fill(&WHITE)?;
-        for (panel, row) in panels.iter().zip(page.split_evenly((panels.len(), 1))) {
+        let body = caption.map_or(Ok(page.clone()), |caption| page.titled(caption, ("sans-serif", 20)))?;
+        for (panel, row) in panels.iter().zip(body.split_evenly((panels.len(), 1))) {
             let halves = row.titled(&printable(&panel.title), ("sans-serif", 20))?.split_evenly((1, 2));
             let mut metrics = vec![panel.metric(Metric::Busbw), Metric::Latency];
             metrics.dedup();

@@ -2,16 +2,21 @@ use std::io::{self, Write};
 
 use comfy_table::CellAlignment;
 
-use super::document::{Block, Table};
 use crate::text::printable;
+use crate::views::{Block, Grid};
 
 const WIDTH: usize = 100;
 
 pub fn write(blocks: &[Block], out: &mut dyn Write) -> io::Result<()> {
+    let blocks: Vec<&Block> = without_charts(blocks).collect();
     for (index, block) in blocks.iter().enumerate() {
         let follows_its_kind = matches!(
             (&blocks[..index], block),
-            ([] | [.., Block::Heading(_)], _)
+            ([], _)
+                | (
+                    [.., Block::Heading(_)],
+                    Block::Paragraph(_) | Block::Facts(_) | Block::List(_) | Block::Table(_) | Block::Finding(_)
+                )
                 | ([.., Block::Paragraph(_)], Block::Paragraph(_))
                 | ([.., Block::Finding(_)], Block::Finding(_))
         );
@@ -31,18 +36,27 @@ pub fn write(blocks: &[Block], out: &mut dyn Write) -> io::Result<()> {
                 let indented = textwrap::Options::new(WIDTH).initial_indent("    ").subsequent_indent("    ");
                 writeln!(out, "{}", textwrap::fill(&printable(&finding.advice), indented))?;
             }
+            Block::Charts(_) => {}
         }
     }
     Ok(())
 }
 
-fn render(table: &Table) -> String {
+/// A heading that has only charts under it goes too.
+pub fn without_charts(blocks: &[Block]) -> impl Iterator<Item = &Block> {
+    let is_shown = |&index: &usize| {
+        !matches!(&blocks[index..], [Block::Charts(_), ..] | [Block::Heading(_), Block::Charts(_), ..])
+    };
+    (0..blocks.len()).filter(is_shown).map(|index| &blocks[index])
+}
+
+fn render(table: &Grid) -> String {
     let mut grid = comfy_table::Table::new();
     let rows = table.rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>());
     grid.load_style(comfy_table::presets::NOTHING).set_header(&table.header).add_rows(rows);
     for (index, column) in grid.column_iter_mut().enumerate() {
         column.set_padding((0, 2));
-        if index >= table.word_columns {
+        if table.is_number[index] {
             column.set_cell_alignment(CellAlignment::Right);
         }
     }

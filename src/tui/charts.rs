@@ -6,29 +6,19 @@ use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 
 use super::state::{Dashboard, Selection};
-use super::theme::{MUTED, PLAIN, SERIES, STRONG};
+use super::theme::{MUTED, SERIES, series_name};
 use super::widgets::axis::Axis;
 use super::widgets::plot::{Plot, Point, Trace};
 use super::widgets::{boxed, explain, lines, page};
-use crate::analysis::{Analysis, Metric, Panel, Series, Unit};
+use crate::analysis::{Analysis, Metric, Panel, Unit};
 use crate::model::Case;
+use crate::text::joined;
 use crate::units::Nanos;
+use crate::views::charts::{Across, LineChart};
 
 /// Each series' colour and marker.
 pub fn styles(panel: &Panel) -> Vec<(Color, char)> {
     panel.hues().into_iter().map(|hue| SERIES[hue]).collect()
-}
-
-pub fn series_name(series: &Series, (color, marker): (Color, char), is_selected: bool) -> Line<'static> {
-    let pointer = if is_selected { "›" } else { " " };
-    Line::from(vec![
-        Span::styled(format!("{pointer}{marker} "), Style::new().fg(color)),
-        Span::styled(series.label.clone(), if is_selected { STRONG } else { PLAIN }),
-    ])
-}
-
-pub fn spread(case: &Case) -> Option<String> {
-    case.spread().map(|spread| format!("±{:.*}%", usize::from(spread < 0.0995), 100.0 * spread))
 }
 
 fn value_axis(metric: Metric, log_scale: bool, traces: &[Trace], height: u16) -> Axis {
@@ -93,7 +83,7 @@ fn legend(
     let mut rows = vec![Line::from(Span::styled(format!("at {:<8}", selection.size), MUTED))];
     for index in shown {
         let series = &selection.panel.series[index];
-        let mut entry = series_name(series, styles[index], index == selection.series_index);
+        let mut entry = series_name(&series.label, styles[index], index == selection.series_index);
         let value = series.at(selection.size).and_then(|(_, case)| metric.of(case));
         entry.push_span(Span::styled(
             format!(" {:>9} ", value.map_or("-".into(), |value| metric.format(value))),
@@ -127,8 +117,24 @@ pub fn over_time(
     Plot { x, y: value_axis(metric, false, &traces, area.height), traces, cursor: None }.draw(area, buffer);
 }
 
-/// Lines on a value axis that starts at 0.
-pub fn from_zero(traces: Vec<Trace>, unit: Unit, x: Axis, cursor: Option<f64>, area: Rect, buffer: &mut Buffer) {
+/// In a box of its own, with the legend at the top right.
+pub fn lines_of(chart: &LineChart, area: Rect, buffer: &mut Buffer) {
+    let styled = || chart.lines.iter().zip(SERIES);
+    let legend = styled().filter_map(|(line, (_, marker))| Some(format!("{marker} {}", line.name.as_ref()?)));
+    let area = boxed(&chart.title, &joined(legend, "  "), area, buffer);
+    // The many rounds of a timeline would be buried under markers.
+    let is_dense = matches!(chart.across, Across::Seconds(_));
+    let traces: Vec<Trace> = styled()
+        .rev()
+        .map(|(line, (color, marker))| {
+            Trace::through(&line.points, color, (line.name.is_some() || !is_dense).then_some(marker))
+        })
+        .collect();
+    let x = match &chart.across {
+        Across::Seconds(length) => Axis::seconds(0.0, *length, area.width),
+        Across::Names(names) => Axis::named(names.clone()),
+    };
+    let (unit, cursor) = (chart.unit, chart.marks.last().map(|&(x, _)| x));
     let y = match unit {
         Unit::Percent => Axis::linear(0.0, 100.0, usize::from(area.height / 3).clamp(2, 4), |value| unit.show(value)),
         Unit::Time => value_axis(Metric::Latency, false, &traces, area.height),

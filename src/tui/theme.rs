@@ -2,10 +2,12 @@
 
 use ratatui::buffer::Buffer;
 use ratatui::style::{Color, Modifier, Style};
+use ratatui::text::{Line, Span};
 
 use crate::model::Severity;
 use crate::palette;
 use crate::text::ascii_twin;
+use crate::views::Tone;
 
 const fn rgb([red, green, blue]: [u8; 3]) -> Color {
     Color::Rgb(red, green, blue)
@@ -37,6 +39,25 @@ pub fn severity(severity: Severity) -> (Style, &'static str) {
         Severity::Warning => (STRONG.fg(ORANGE), "!"),
         Severity::Error => (STRONG.fg(VERMILION), "✗"),
     }
+}
+
+pub fn style(tone: Tone) -> Style {
+    match tone {
+        Tone::Plain => Style::new(),
+        Tone::Strong => STRONG,
+        Tone::Muted => MUTED,
+        Tone::Good => GOOD,
+        Tone::Trouble(level) => severity(level).0,
+        Tone::Series(hue) => Style::new().fg(SERIES[hue].0),
+    }
+}
+
+pub fn series_name(label: &str, (color, marker): (Color, char), is_selected: bool) -> Line<'static> {
+    let pointer = if is_selected { "›" } else { " " };
+    Line::from(vec![
+        Span::styled(format!("{pointer}{marker} "), Style::new().fg(color)),
+        Span::styled(label.to_owned(), if is_selected { STRONG } else { PLAIN }),
+    ])
 }
 
 /// Viridis, from 0 to 1.

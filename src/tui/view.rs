@@ -205,19 +205,14 @@ fn ask_about_the_job(screen: Rect, buffer: &mut Buffer) {
 fn top_finding(analysis: &Analysis, width: u16) -> Line<'static> {
     let Some(finding) = analysis.findings.first() else {
         let has_results = analysis.subject().cases.iter().any(|case| case.has_result()) || analysis.status.settled > 0;
-        return match analysis.status.pending {
-            _ if !has_results => Line::default(),
-            Some(pending) => Line::styled(format!(" Nothing wrong so far: {pending}"), MUTED),
-            None if analysis.verdicts.len() > 1 => {
-                let (tally, worst) = (analysis.host_counts(), &analysis.verdicts[0]);
-                let style = if worst.verdict == HostStatus::Pass { GOOD } else { MUTED };
-                clipped(
-                    Line::styled(format!(" Nothing wrong found. Hosts: {tally}. {}", worst.reasons.join(" ")), style),
-                    width,
-                )
-            }
-            None => Line::styled(" ✓ Nothing wrong found", GOOD),
-        };
+        if !has_results {
+            return Line::default();
+        }
+        let (verdict, tone) = crate::views::verdict(analysis);
+        let why =
+            analysis.verdicts.first().filter(|_| analysis.verdicts.len() > 1 && analysis.status.pending.is_none());
+        let why = why.map(|worst| worst.reasons.join(" ")).unwrap_or_default();
+        return clipped(Line::styled(format!(" {verdict} {why}"), theme::style(tone)), width);
     };
     let (style, mark) = theme::severity(finding.severity);
     clipped(

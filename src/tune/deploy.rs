@@ -5,8 +5,9 @@ use super::prove::{self, Tuned};
 use super::summary;
 use super::trials::Request;
 use crate::model::{Profile, Skipped};
-use crate::report::{self, Block, section};
+use crate::report;
 use crate::text::{abridged, counted, joined, printable};
+use crate::views::{Block, section};
 
 /// What was left out at each stage, and why.
 #[derive(Default)]

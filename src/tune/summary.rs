@@ -3,9 +3,9 @@
 use super::prove::Tuned;
 use super::search::Forgone;
 use crate::model::{Profile, Skipped, Watched, Workload};
-use crate::report::{Block, Table, cell, section};
 use crate::text::{counted, percent};
 use crate::units::Nanos;
+use crate::views::{Block, Table, section};
 
 pub fn gains(tuned: &Tuned) -> Vec<Block> {
     if tuned.rules.is_empty() {
@@ -16,23 +16,20 @@ pub fn gains(tuned: &Tuned) -> Vec<Block> {
     let covered = tuned.rules.iter().flat_map(|rule| {
         tuned.results.iter().filter(|(size, _)| rule.covers(**size)).map(move |results| (rule, results))
     });
-    let rows = covered.flat_map(|(rule, (size, all))| all.iter().map(move |result| (rule, size, result))).map(
-        |(rule, size, (key, result))| {
-            let mut row = vec![
-                rule.choice.to_string(),
-                size.to_string(),
-                result.base.to_string(),
-                result.candidate.to_string(),
-                format!("{:.2}x", 1.0 / result.ratio),
-                cell(result.interval.map(|(low, high)| format!("{:.2} - {:.2}", 1.0 / high, 1.0 / low))),
-                result.verdict.to_string(),
-            ];
-            row.extend(has_kinds.then(|| key.curve_label()));
-            row
-        },
-    );
-    let header = ["rule", "size", "default", "tuned", "gain", "95% interval", "verdict", "call"];
-    let table = Table::block(&header[..header.len() - usize::from(!has_kinds)], 1, rows);
+    let rows = covered.flat_map(|(rule, (size, all))| all.iter().map(move |(key, result)| (rule, *size, key, result)));
+    let table = Table::of(rows)
+        .words("rule", |(rule, ..)| rule.choice.to_string())
+        .numbers("size", |&(_, size, ..)| size)
+        .numbers("default", |(.., result)| result.base)
+        .numbers("tuned", |(.., result)| result.candidate)
+        .numbers("gain", |(.., result)| format!("{:.2}x", 1.0 / result.ratio))
+        .numbers("95% CI", |(.., result)| {
+            result.interval.map(|(low, high)| format!("{:.2} - {:.2}", 1.0 / high, 1.0 / low))
+        })
+        .words("verdict", |(.., result)| result.verdict.to_string())
+        .words("call", |(.., key, _)| has_kinds.then(|| key.curve_label()))
+        .if_any()
+        .block();
     section(&tuned.curve.name(), [Block::List(rules.collect())].into_iter().chain(table))
 }
 

@@ -116,7 +116,10 @@ fn two_backends_of_one_profile() {
     sandbox.run("collscope compare p.json --fail-over 10").refuses("name a second file");
     sandbox.run("collscope compare p.json --backend mpi,ring").refuses("picks two with --backends");
     sandbox.run("collscope compare p.json --backends mpi,nccl").refuses("all-reduce on ring (8 B to");
-    assert_contains(&sandbox.run("collscope compare p.json --format markdown").exits(0).stdout, "| size | base |");
+    assert_contains(
+        &sandbox.run("collscope compare p.json --format markdown").exits(0).stdout,
+        "| size | ratio | verdict | base |",
+    );
 }
 
 #[test]
@@ -183,7 +186,7 @@ fn a_page_on_two_files_starts_with_who_wins() {
     for page in ["both.md", "both.html"] {
         sandbox.run(&format!("collscope report p.json q.json -o {page}")).exits(0);
         let text = std::fs::read_to_string(sandbox.path(page)).unwrap();
-        let places = ["x faster", "MPICH", "Headline figures"].map(|part| text.rfind(part).unwrap());
+        let places = ["Verdict", "x faster", "MPICH", "Headline figures"].map(|part| text.find(part).unwrap());
         assert!(places.is_sorted() && text.starts_with("<!doctype") == (page == "both.html"), "{text}");
     }
 }

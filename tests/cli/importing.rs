@@ -44,7 +44,12 @@ fn report(sandbox: &Sandbox, log: &str, hints: &str) -> Option<Value> {
     sandbox.write("log", log);
     let outcome = sandbox.run(&format!("collscope report log {hints} --format json"));
     if outcome.code == Some(2) {
-        assert_contains(&outcome.stderr, "cannot read log: ");
+        // A failed run's log has no results either, but its report gives the cause.
+        assert!(
+            outcome.stderr.contains("cannot read log: ") || outcome.stdout.contains("\"severity\""),
+            "{}",
+            outcome.stderr
+        );
         return None;
     }
     Some(outcome.json())

@@ -45,7 +45,8 @@ fn a_log_without_rows_shows_its_cause_and_fails_a_gate() {
     for format in ["text", "markdown", "json", "html", "svg", "junit", "hosts"] {
         let outcome = sandbox.run(&format!("collscope report bad.log --format {format}")).exits(2);
         assert_contains(&outcome.stdout, "The stub libcuda was loaded");
-        assert_contains(&outcome.stderr, "it holds no usable result");
+        let said = outcome.stdout + &outcome.stderr;
+        assert!(!said.contains("cannot read") && !said.contains("0 ranks"), "{said}");
     }
     assert_contains(&sandbox.run("collscope compare good.log bad.log --fail-over 10").exits(1).stdout, "Gate FAILED");
     sandbox.run("collscope compare bad.log good.log --fail-over 10").refuses("it holds no usable result");
@@ -93,6 +94,54 @@ fn logs_of_host_pairs_give_each_host_a_verdict() {
         .shows("2 fail, 4 pass")
         .press("q")
         .exits(0);
+}
+
+#[test]
+fn many_logs_give_a_short_report_and_slow_pairs_do_not_tar_sound_hosts() {
+    let sandbox = Sandbox::for_files();
+    let is_one_of = |hosts: &[String], slow: &[&str]| slow.contains(&hosts.join(" ").as_str());
+    pairs(&sandbox, "logs", |_, hosts| {
+        log(hosts, Some(if is_one_of(hosts, &["n1 n2", "n3 n4"]) { 30.0 } else { 370.0 }))
+    });
+    sandbox.write("logs/README.md", "How these were made.\n");
+    let report = sandbox.run("collscope report logs").exits(0).stdout;
+    assert!(
+        report.starts_with("Verdict: 1 warning (slow-link). All 6 hosts pass.\nwarning [slow-link] 2 of 15 pairs"),
+        "{report}"
+    );
+    assert_eq!((report.matches("*30.0").count(), report.lines().count() < 40), (4, true), "{report}");
+    assert_contains(&report, "README.md: left out");
+    assert!(!report.contains("n5_n6.log") && !report.contains("Comparison"), "{report}");
+    assert_contains(&sandbox.run("collscope report logs --all").exits(0).stdout, "n5_n6.log");
+
+    // Two halves that are slow towards each other: any of them may be at fault.
+    pairs(&sandbox, "halves", |turn, hosts| log(hosts, Some(if turn % 2 == 1 { 30.0 } else { 370.0 })));
+    let report = sandbox.run("collscope report halves --format json").json();
+    assert!(verdicts(&report).iter().all(|host| host.ends_with("untested")), "{}", report["hosts"]);
+}
+
+#[test]
+fn a_host_that_is_slow_in_only_one_of_the_tests_fails() {
+    let sandbox = Sandbox::for_files();
+    pairs(&sandbox, "logs/one-gpu", |_, hosts| log(hosts, Some(45.0)));
+    pairs(&sandbox, "logs/two-gpus", |_, hosts| {
+        let ranks = [hosts, hosts].concat();
+        log(&ranks, Some(if hosts.contains(&"n4".into()) { 45.0 } else { 90.0 }))
+    });
+    assert_eq!(sandbox.run("collscope report logs --format drain").exits(0).stdout, "n4\n");
+}
+
+#[test]
+fn a_run_that_failed_for_an_unknown_reason_is_not_taken_for_a_note() {
+    let sandbox = Sandbox::for_files();
+    sandbox.write("logs/run1.txt", log(&["n1".into(), "n2".into()], Some(40.0)));
+    sandbox.write("logs/notes.txt", "Ask for more nodes.\n");
+    sandbox.run("collscope report logs --fail-on warning").exits(0);
+    sandbox.write("logs/run2.txt", "Something went wrong.\n");
+    assert_contains(
+        &sandbox.run("collscope report logs --fail-on warning").exits(1).stdout,
+        "run2.txt: This file gave no result",
+    );
 }
 
 #[test]

@@ -125,3 +125,29 @@ fn pages_lead_with_the_slow_host_and_name_it_on_the_map() {
     assert!(markdown.find("n3 sends slowly").unwrap() < markdown.find("| ").unwrap(), "{markdown}");
     assert_contains(&page("html"), ">2 n3</text>");
 }
+
+#[test]
+fn every_report_for_people_opens_with_the_verdict_and_the_findings() {
+    let sandbox = with_recording("three-hosts-slow-link");
+    let verdict = "Verdict: 1 warning (slow-host). 1 of 3 hosts fails: n3.";
+    for format in ["text", "markdown", "html"] {
+        let report = sandbox.run(&format!("collscope report p.json --format {format}")).exits(0).stdout;
+        let places =
+            [verdict, "n3 sends slowly", "Leave it out to confirm", "Headline figures", "What was run", "algbw"];
+        assert!(places.map(|part| report.find(part).unwrap()).is_sorted(), "{report}");
+        assert!(format == "html" || report.lines().next().unwrap().ends_with(verdict), "{report}");
+    }
+    assert_contains(&sandbox.run("collscope report p.json --format svg").exits(0).stdout, verdict);
+}
+
+#[test]
+fn a_fault_that_two_files_share_is_one_finding() {
+    let sandbox = with_recording("three-hosts-slow-link");
+    sandbox.write("q.json", recording("three-hosts-slow-link").to_string());
+    let report = sandbox.run("collscope report p.json q.json --format json").json();
+    assert_contains(
+        crate::support::finding(&report, "slow-host")["message"].as_str().unwrap(),
+        "Likewise 1 other file.",
+    );
+    assert_eq!(crate::support::findings(&report, "slow-host").len(), 1);
+}

@@ -127,7 +127,7 @@ fn a_late_rank_is_named_with_its_cost_in_every_report() {
     for (format, part) in [
         ("text", "troubled.c:24"),
         ("markdown", "troubled.c:24"),
-        ("html", "share of time"),
+        ("html", "Share of time"),
         ("csv", ",site,total_us,"),
     ] {
         assert_contains(&sandbox.run(&format!("collscope report p.json --format {format}")).exits(0).stdout, part);
@@ -169,8 +169,12 @@ fn like_measures_just_the_jobs_calls_and_stands_beside_them() {
         "reduce-scatter mpi stride:2 f64 sum 48",
     ];
     assert_eq!(keys, wanted);
-    let table = sandbox.run("collscope report job.json --baseline p.json").exits(0).stdout;
-    let has_benchmark = |function: &str| !table.lines().find(|line| line.starts_with(function)).unwrap().ends_with('-');
+    let table = sandbox.run("collscope report job.json --baseline p.json --all").exits(0).stdout;
+    let has_benchmark = |function: &str| {
+        let [header, row] =
+            ["call ", function].map(|start| table.lines().find(|line| line.starts_with(start)).unwrap());
+        row.chars().nth(header.find("benchmark").unwrap() + "benchmark".len() - 1) != Some('-')
+    };
     assert!(has_benchmark("MPI_Alltoall ") && !has_benchmark("MPI_Bcast "), "{table}");
     sandbox.run("collscope run --like p.json").refuses("--like needs a profile of collscope watch");
 }

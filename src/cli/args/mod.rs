@@ -250,6 +250,9 @@ pub struct ReportArgs {
     /// Write to this file instead of stdout
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Give every row, where many files or a long table would get a summary
+    #[arg(long)]
+    pub all: bool,
     /// Exit with 1 if a host fails, a rule of --expect is missed, the run was cut short, or there is a finding of this severity or worse
     #[arg(long, value_name = "SEVERITY")]
     pub fail_on: Option<FailOn>,

@@ -2,21 +2,20 @@
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::style::{Color, Style};
-use ratatui::text::{Line, Span};
+use ratatui::style::Color;
+use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Widget, Wrap};
 
 use super::{is_roomy, ranking};
-use crate::analysis::{Analysis, Comparison, JobComparison, SizeResult, Sweep, Verdict, differences, scaling};
+use crate::analysis::{Analysis, Comparison, JobComparison, SizeResult, Sweep, differences, scaling};
 use crate::model::Severity;
-use crate::text::joined;
 use crate::tui::state::{Dashboard, Selection};
-use crate::tui::theme::{self, MUTED, PLAIN, SERIES, STRONG};
+use crate::tui::theme::{self, MUTED, SERIES, STRONG};
 use crate::tui::widgets::axis::Axis;
-use crate::tui::widgets::grid::{self, cell, numbers, text, words};
 use crate::tui::widgets::plot::{Plot, Point, Trace};
-use crate::tui::widgets::{boxed, explain};
+use crate::tui::widgets::{as_lines, boxed, explain, grid};
 use crate::units::three_digits;
+use crate::views::{self, Block};
 
 /// The selected series against its `turn`th rival, the most alike first. The older of the two is the base.
 pub fn comparison(analysis: &Analysis, selection: &Selection, turn: usize) -> Option<Comparison> {
@@ -93,37 +92,9 @@ pub fn draw(dashboard: &Dashboard, analysis: &Analysis, area: Rect, buffer: &mut
         buffer,
     );
 
-    let (has_times, results) = (is_roomy(area), &comparison.results);
-    let mut columns = vec![numbers("size", 8), numbers("ratio", 6), words("verdict", 12)];
-    columns.extend(if has_times {
-        vec![numbers("interval", 12), numbers("base", 7), numbers("candidate", 7)]
-    } else {
-        vec![numbers("base", 7)]
-    });
-    let row = |index: usize| {
-        let result = &results[index];
-        let style = match result.verdict {
-            Verdict::Faster => Style::new().fg(SERIES[0].0),
-            Verdict::Slower => warning,
-            Verdict::Same => PLAIN,
-            Verdict::Inconclusive => MUTED,
-        };
-        let start = [text(result.bytes), text(result.ratio_text()), Line::styled(result.verdict.to_string(), style)];
-        start
-            .into_iter()
-            .chain(has_times.then(|| cell(result.interval_text())))
-            .chain([text(result.base), text(result.candidate)])
-            .collect()
-    };
-    let selected = results.iter().position(|result| result.bytes == selection.size);
-    grid::draw(
-        &columns,
-        results.len(),
-        selected,
-        row,
-        boxed(&format!("{} by size", comparison.candidate.label), "", table, buffer),
-        buffer,
-    );
+    let selected = comparison.results.iter().position(|result| result.bytes == selection.size);
+    let inside = boxed(&format!("{} by size", comparison.candidate.label), "", table, buffer);
+    grid::show(&views::comparison::by_size(&comparison), selected, inside, buffer);
 }
 
 fn draw_ratios(comparison: &Comparison, selection: &Selection, area: Rect, buffer: &mut Buffer) {
@@ -156,56 +127,19 @@ fn draw_ratios(comparison: &Comparison, selection: &Selection, area: Rect, buffe
 }
 
 fn draw_context(analysis: &Analysis, comparison: Option<&Comparison>, area: Rect, buffer: &mut Buffer) {
-    let mut lines = Vec::from_iter(jobs(analysis).map(|jobs| Line::styled(jobs.sentence, STRONG)));
+    let mut blocks = Vec::from_iter(jobs(analysis).map(|jobs| Block::Heading(jobs.sentence)));
     if let Some(comparison) = comparison {
-        for sweep in [&comparison.base, &comparison.candidate] {
-            let figures = [
-                sweep.series.peak().map(|(rate, size)| format!("peak {rate} at {size}")),
-                sweep.series.burst().map(|(rate, size)| format!("a burst of {rate} at {size}")),
-                sweep.series.half_peak().map(|size| format!("half of it at {size}")),
-                sweep.series.latency().map(|(time, _)| format!("latency {time}")),
-            ];
-            lines.push(Line::from(vec![
-                Span::styled(format!("{}: ", sweep.label), STRONG),
-                Span::raw(joined(figures.into_iter().flatten(), ", ")),
-            ]));
-        }
-        lines.extend(
-            comparison
-                .crossovers()
-                .iter()
-                .map(|(low, high)| Line::raw(format!("The lead changes between {low} and {high}."))),
-        );
+        blocks.extend(views::comparison::sides(comparison));
         let [base, candidate] = [&comparison.base, &comparison.candidate].map(|sweep| {
             analysis.sources[sweep.series.source].profile.launches_of(sweep.example().key.variant.as_deref())
         });
         let changes = differences(&base, &candidate);
-        lines.extend([
-            Line::default(),
-            Line::styled(
-                if changes.is_empty() { "Nothing recorded differs between the two runs" } else { "What differed" },
-                STRONG,
-            ),
-        ]);
-        lines.extend(changes.into_iter().map(|change| {
-            Line::from(vec![
-                Span::styled(format!("{}: ", change.what), MUTED),
-                Span::raw(format!("{} → {}", change.base, change.candidate)),
-            ])
-        }));
-        lines.push(Line::default());
+        blocks
+            .extend(changes.is_empty().then(|| Block::Heading("Nothing recorded differs between the two runs".into())));
+        blocks.extend(views::comparison::differences(&changes));
     }
-    let scales = scaling(analysis);
-    lines.extend((!scales.is_empty()).then(|| Line::styled("Scaling", STRONG)));
-    lines.extend(scales.iter().map(|scale| {
-        let peak = scale
-            .peak_gb_s
-            .zip(scale.peak_ratio)
-            .map(|(rate, ratio)| format!("  peak {rate:>9} ({ratio:.2}×)"))
-            .unwrap_or_default();
-        let latency = scale.latency_ns.map(|time| format!("  latency {time}")).unwrap_or_default();
-        Line::raw(format!("{} on {} {:>6} ranks{peak}{latency}", scale.workload, scale.backend, scale.ranks))
-    }));
+    blocks.extend(views::comparison::scaling(&scaling(analysis)));
+    let lines = as_lines(&blocks);
     let inside = boxed("Compare", "", area, buffer);
     if lines.is_empty() {
         return explain(

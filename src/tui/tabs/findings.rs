@@ -17,12 +17,12 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
     let is_wanted = |finding: &&Finding| dashboard.matches(&format!("{} {}", finding.kind, finding.message));
     let findings: Vec<&Finding> = analysis.findings.iter().filter(is_wanted).collect();
     if findings.is_empty() {
-        let reason = match analysis.status.pending {
-            _ if !analysis.findings.is_empty() => "No finding matches the filter.",
-            Some(_) => "Nothing wrong so far.",
-            None => "Nothing wrong found.",
+        let reason = if analysis.findings.is_empty() {
+            crate::views::verdict(analysis).0
+        } else {
+            "No finding matches the filter.".into()
         };
-        return explain(reason, boxed("Findings", dashboard.filter.value(), area, buffer), buffer);
+        return explain(&reason, boxed("Findings", dashboard.filter.value(), area, buffer), buffer);
     }
     let list_height = (findings.len() + 3).min(usize::from(area.height) / 2) as u16;
     let [list, detail] = Layout::vertical([Constraint::Length(list_height), Constraint::Fill(1)]).areas(area);

@@ -9,11 +9,9 @@ use crate::analysis::{Analysis, ScalingCurve, scaling_curves};
 use crate::text::{counted, printable};
 use crate::tui::charts;
 use crate::tui::state::Dashboard;
-use crate::tui::theme::{MUTED, SERIES, STRONG};
-use crate::tui::widgets::axis::Axis;
-use crate::tui::widgets::grid::{self, cell, numbers, words};
-use crate::tui::widgets::plot::Trace;
-use crate::tui::widgets::{boxed, explain, lines};
+use crate::tui::theme::MUTED;
+use crate::tui::widgets::{boxed, explain, grid, lines};
+use crate::views::{self, benchmark};
 
 pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: &mut Buffer) {
     // A log of a run that failed before its first result.
@@ -58,15 +56,13 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
 
 /// Bandwidth above latency, with the ranks across.
 fn draw_scaling(curve: &ScalingCurve, area: Rect, buffer: &mut Buffer) {
-    let lines: Vec<_> = curve.lines().collect();
-    let areas = Layout::vertical(vec![Constraint::Fill(1); lines.len()]).split(area);
-    for (index, ((unit, values), &area)) in lines.into_iter().zip(&*areas).enumerate() {
-        let title = if index == 0 { curve.sentence() } else { "Latency of the smallest size".into() };
-        let points: Vec<(f64, f64)> =
-            values.iter().enumerate().map(|(place, &(_, value))| (place as f64, value)).collect();
-        let x = Axis::named(values.iter().map(|&(ranks, _)| counted(ranks, "rank")).collect());
-        let trace = Trace::through(&points, SERIES[index].0, Some(SERIES[index].1));
-        charts::from_zero(vec![trace], unit, x, None, boxed(&title, "", area, buffer), buffer);
+    let mut both = views::charts::scaling(curve);
+    if let Some(first) = both.first_mut() {
+        first.title = curve.sentence();
+    }
+    let areas = Layout::vertical(vec![Constraint::Fill(1); both.len()]).split(area);
+    for (chart, &area) in both.iter().zip(&*areas) {
+        charts::lines_of(chart, area, buffer);
     }
 }
 
@@ -100,39 +96,7 @@ fn draw_figures(dashboard: &Dashboard, analysis: &Analysis, area: Rect, buffer: 
             buffer,
         );
     }
-    let rows: Vec<_> =
-        analysis.panels.iter().flat_map(|panel| (0..panel.series.len()).map(move |index| (panel, index))).collect();
-    let widest =
-        |lengths: &mut dyn Iterator<Item = usize>| lengths.max().unwrap_or(0).min(usize::from(inside.width) / 3);
-    let columns = [
-        words("workload", widest(&mut analysis.panels.iter().map(|panel| panel.name.len()))),
-        words("   backend", 3 + widest(&mut rows.iter().map(|(panel, index)| panel.series[*index].label.len()))),
-        numbers("peak", 9),
-        words("", 5),
-        numbers("at", 8),
-        numbers("ceiling", 9),
-        numbers("latency", 7),
-        numbers("half peak", 8),
-        numbers("burst", 20),
-    ];
-    let selected =
-        rows.iter().position(|&(panel, index)| std::ptr::eq(panel, selection.panel) && index == selection.series_index);
-    let shown =
-        crate::tui::widgets::page(selected.unwrap_or(0), rows.len(), usize::from(inside.height).saturating_sub(1));
-    let row = |visible: usize| {
-        let (panel, index) = rows[shown.start + visible];
-        let (series, peak) = (&panel.series[index], panel.series[index].peak());
-        vec![
-            Line::raw(if index == 0 || visible == 0 { panel.name.clone() } else { String::new() }),
-            charts::series_name(series, charts::styles(panel)[index], Some(shown.start + visible) == selected),
-            cell(peak.map(|(rate, _)| rate)).style(STRONG),
-            Line::styled(peak.map(|_| series.rate_metric().to_string()).unwrap_or_default(), MUTED),
-            cell(peak.map(|(_, size)| size)),
-            cell(analysis.ceiling(series).map(|ceiling| ceiling.rate)),
-            cell(series.latency().map(|(time, _)| time)),
-            cell(series.half_peak()),
-            cell(series.burst().map(|(rate, size)| format!("{rate} at {size}"))),
-        ]
-    };
-    grid::draw(&columns, shown.len(), None, row, inside, buffer);
+    let table = benchmark::headlines(analysis, analysis.panels.iter().flat_map(benchmark::curves));
+    let selected = table.rows.iter().position(|curve| std::ptr::eq(curve.series, selection.series));
+    grid::show(&table, selected, inside, buffer);
 }

@@ -4,9 +4,11 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
+use unicode_width::UnicodeWidthStr;
 
 use super::{clipped, page};
-use crate::tui::theme::{MUTED, SELECTED};
+use crate::tui::theme::{self, MUTED, SELECTED};
+use crate::views::{Cell, Table, Tone};
 
 /// A table column's title, width and alignment.
 pub struct Column {
@@ -63,4 +65,30 @@ pub fn draw(
             buffer.set_style(place, SELECTED.fg(ratatui::style::Color::Reset));
         }
     }
+}
+
+/// Columns are as wide as their visible cells. Words get at most a third of the width, and the last column what is left.
+pub fn show<Row>(table: &Table<Row>, selected: Option<usize>, area: Rect, buffer: &mut Buffer) {
+    let shown = page(selected.unwrap_or(0), table.rows.len(), usize::from(area.height).saturating_sub(1));
+    let selected = selected.map(|row| row.saturating_sub(shown.start));
+    let cells: Vec<Vec<Cell>> =
+        table.rows[shown].iter().map(|row| table.columns.iter().map(|column| (column.cell)(row)).collect()).collect();
+    let is_series = |cell: &Cell| matches!(cell.tone, Tone::Series(_));
+    let line = |cell: &Cell, row: usize| match cell.tone {
+        Tone::Series(hue) => theme::series_name(cell.text(), theme::SERIES[hue], Some(row) == selected),
+        tone => Line::styled(cell.text().to_owned(), theme::style(tone)),
+    };
+    let mut columns = Vec::new();
+    for (index, column) in table.columns.iter().enumerate() {
+        let widths = cells.iter().map(|row| line(&row[index], 0).width().max(row[index].usual_width));
+        let widest = widths.max().unwrap_or(0).max(column.title.width());
+        let room =
+            if index + 1 == table.columns.len() { room_left(&columns, area) } else { usize::from(area.width) / 3 };
+        let indent = if cells.iter().any(|row| is_series(&row[index])) { "   " } else { "" };
+        let title = format!("{indent}{}", column.title);
+        columns.push(if column.is_number { numbers(&title, widest as u16) } else { words(&title, widest.min(room)) });
+    }
+    // A series has its own pointer, and reversing its row would hide its colour.
+    let reversed = selected.filter(|_| !cells.iter().flatten().any(is_series));
+    draw(&columns, cells.len(), reversed, |row| cells[row].iter().map(|cell| line(cell, row)).collect(), area, buffer);
 }

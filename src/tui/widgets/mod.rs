@@ -18,6 +18,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::theme::{ACCENT, FRAME, MUTED, STRONG};
 use crate::text::printable;
+use crate::views;
 
 fn block(title: &str, width: u16) -> Block<'static> {
     let title = clipped(
@@ -94,4 +95,17 @@ pub fn lines<'a>(lines: impl IntoIterator<Item = Line<'a>>, area: Rect, buffer: 
 pub fn page(selected: usize, rows: usize, height: usize) -> std::ops::Range<usize> {
     let start = (selected / height.max(1) * height).min(rows.saturating_sub(height));
     start..rows.min(start + height)
+}
+
+/// Parts of a report, as the text format writes them.
+pub fn as_lines(blocks: &[views::Block]) -> Vec<Line<'static>> {
+    let mut lines = Vec::new();
+    for block in blocks {
+        let (mut text, is_heading) = (Vec::new(), matches!(block, views::Block::Heading(_)));
+        crate::report::write_text(std::slice::from_ref(block), &mut text).expect("memory takes any text");
+        lines.extend((is_heading && !lines.is_empty()).then(Line::default));
+        let style = if is_heading { STRONG } else { Style::new() };
+        lines.extend(String::from_utf8_lossy(&text).lines().map(|line| Line::styled(line.to_owned(), style)));
+    }
+    lines
 }

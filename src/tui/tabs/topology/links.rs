@@ -4,14 +4,11 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use crate::analysis::{Analysis, Cell, LinkMap};
-use crate::model::Alone;
-use crate::text::printable;
+use crate::analysis::{Analysis, LinkMap};
 use crate::tui::state::Dashboard;
 use crate::tui::theme::MUTED;
-use crate::tui::widgets::grid::{self, numbers, text, words};
-use crate::tui::widgets::{boxed, explain, heat, lines};
-use crate::units::{Rank, three_digits};
+use crate::tui::widgets::{boxed, explain, grid, heat, lines};
+use crate::units::three_digits;
 
 fn chosen<'a>(dashboard: &Dashboard, analysis: &'a Analysis) -> Option<&'a LinkMap> {
     let live = analysis
@@ -30,36 +27,8 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
     let [heat_map, list] =
         Layout::horizontal([Constraint::Fill(1), Constraint::Length(if is_wide { 71 } else { 38 })]).areas(area);
     draw_map(dashboard, analysis, heat_map, buffer);
-    let end = |rank: Rank| printable(&analysis.launch().job.rank_label(rank));
-    let name_width = if is_wide { 12 } else { 7 };
-    let columns = [
-        words("from", name_width),
-        words("to", name_width),
-        numbers("bandwidth", 9),
-        numbers("latency", 7),
-        words("class", 12),
-        words("", 5),
-    ];
-    let row = |index: usize| {
-        let Cell { link, class, speed, .. } = &map.cells[index];
-        let twice = if matches!(link.alone, Some(Alone::SuspectNs(_))) { "alone" } else { "" };
-        vec![
-            text(end(link.from)),
-            text(end(link.to)),
-            text(speed.rate),
-            text(link.latency_text()),
-            text(class),
-            Line::styled(twice, MUTED),
-        ]
-    };
-    grid::draw(
-        &columns,
-        map.cells.len(),
-        Some(dashboard.row(map.cells.len())),
-        row,
-        boxed("Slowest for their class", "", list, buffer),
-        buffer,
-    );
+    let (table, selected) = (crate::views::links::pairs(&analysis.launch().job, map), dashboard.row(map.cells.len()));
+    grid::show(&table, Some(selected), boxed("Slowest for their class", "", list, buffer), buffer);
 }
 
 pub fn draw_map(dashboard: &Dashboard, analysis: &Analysis, area: Rect, buffer: &mut Buffer) {

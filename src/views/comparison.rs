@@ -2,9 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::document::{Block, Table, cell, section};
-use super::headline::headline_cells;
-use crate::analysis::{Comparison, ComparisonSet, PortChange, Ranking, Scale, SizeResult, Slowdown, SlowdownGate};
+use super::benchmark::with_headlines;
+use super::document::{Block, section};
+use super::table::{Cell, Table, Tone, times};
+use crate::analysis::{
+    Best, Change, Comparison, ComparisonSet, Place, PortChange, Ranking, Scale, SizeResult, Slowdown, SlowdownGate,
+    Verdict,
+};
+use crate::model::Severity;
 use crate::stats::median_of;
 use crate::text::{abridged, counted, joined};
 
@@ -55,35 +60,42 @@ fn links_sentence(compared: &ComparisonSet) -> Option<String> {
 fn links_table(compared: &ComparisonSet) -> Vec<Block> {
     let mut ends: Vec<&PortChange> = compared.links.iter().collect();
     ends.sort_by(|a, b| b.ratio.total_cmp(&a.ratio));
-    let row = |end: &&PortChange| {
-        let rates = [end.base_gb_s, end.candidate_gb_s].map(|rate| rate.to_string());
-        let words = [end.host.clone(), end.backend.to_string(), end.rail.to_string(), end.direction.to_string()];
-        words.into_iter().chain(rates).chain([format!("{:.2}", end.ratio), end.remark().into()]).collect()
-    };
-    let header = ["host", "backend", "rail", "direction", "base", "candidate", "ratio", "verdict"];
-    section("Each host's fastest link, worst first", Table::block(&header, 4, ends.iter().take(MAX_PORTS).map(row)))
+    let table = Table::of(ends.into_iter().take(MAX_PORTS))
+        .words("host", |end| end.host.clone())
+        .words("backend", |end| end.backend.to_string())
+        .numbers("rail", |end| end.rail)
+        .words("direction", |end| end.direction.to_string())
+        .numbers("base", |end| end.base_gb_s)
+        .numbers("candidate", |end| end.candidate_gb_s)
+        .numbers("ratio", |end| format!("{:.2}", end.ratio))
+        .words("verdict", |end| end.remark());
+    section("Each host's fastest link, worst first", table.block())
+}
+
+pub fn places(ranking: &Ranking) -> Table<'_, (usize, &Place)> {
+    Table::of((1..).zip(&ranking.places))
+        .numbers("", |&(number, _)| number)
+        .words("", |(number, place)| {
+            Cell::toned(place.label.clone(), if *number == 1 { Tone::Strong } else { Tone::Plain })
+        })
+        .numbers("mean time over the best", |(_, place)| times(place.time_ratio))
+        .numbers("clear wins", |(_, place)| place.clear_wins)
+}
+
+pub fn best_by_size(ranking: &Ranking) -> Table<'_, &Best> {
+    Table::of(&ranking.best_by_size)
+        .numbers("size", |best| best.bytes)
+        .words("best", |best| {
+            Cell::toned(best.label.clone(), if best.tied_with.is_empty() { Tone::Strong } else { Tone::Muted })
+        })
+        .numbers("time", |best| best.time_ns)
+        .numbers("gain over the base", |best| times(best.gain_over_base))
+        .words("too close to call with", |best| (!best.tied_with.is_empty()).then(|| abridged(&best.tied_with)))
 }
 
 pub fn rankings(compared: &ComparisonSet) -> Vec<Block> {
     let tables = |ranking: &Ranking| {
-        let places = ranking
-            .places
-            .iter()
-            .map(|place| vec![place.label.clone(), format!("{:.2}x", place.time_ratio), place.clear_wins.to_string()]);
-        let best = ranking.best_by_size.iter().map(|best| {
-            let tied = if best.tied_with.is_empty() { "-".into() } else { abridged(&best.tied_with) };
-            vec![
-                best.bytes.to_string(),
-                best.label.clone(),
-                tied,
-                best.time_ns.to_string(),
-                format!("{:.2}x", best.gain_over_base),
-            ]
-        });
-        let tables = [
-            Table::block(&["", "mean time over the best", "clear wins"], 1, places),
-            Table::block(&["size", "best", "too close to call with", "time", "gain over the base"], 3, best),
-        ];
+        let tables = [places(ranking).block(), best_by_size(ranking).block()];
         section(&format!("Ranking: {}", ranking.title), tables.into_iter().flatten())
     };
     compared.rankings.iter().flat_map(tables).collect()
@@ -91,26 +103,24 @@ pub fn rankings(compared: &ComparisonSet) -> Vec<Block> {
 
 /// What differed between the runs, and how they scale.
 pub fn context(compared: &ComparisonSet) -> Vec<Block> {
-    let changes = compared
-        .differences
-        .iter()
-        .map(|change| vec![change.what.clone(), change.base.clone(), change.candidate.clone()]);
-    let mut blocks = section("What differed", Table::block(&["", "base", "candidate"], 3, changes));
-    let scale = |scale: &Scale| {
-        let ratio = scale.peak_ratio.map(|ratio| format!("{ratio:.2}x"));
-        vec![
-            scale.workload.to_string(),
-            scale.backend.clone(),
-            scale.ranks.to_string(),
-            cell(scale.peak_gb_s),
-            cell(ratio),
-            cell(scale.latency_ns),
-            cell(scale.latency_bytes),
-        ]
-    };
-    let header = ["workload", "backend", "ranks", "peak", "of the first", "latency", "of size"];
-    blocks.extend(section("Scaling", Table::block(&header, 2, compared.scaling.iter().map(scale))));
-    blocks
+    differences(&compared.differences).into_iter().chain(scaling(&compared.scaling)).collect()
+}
+
+pub fn differences(changes: &[Change]) -> Vec<Block> {
+    let line = |change: &Change| format!("{}: {} → {}", change.what, change.base, change.candidate);
+    section("What differed", [Block::List(changes.iter().map(line).collect())])
+}
+
+pub fn scaling(scales: &[Scale]) -> Vec<Block> {
+    let table = Table::of(scales)
+        .words("workload", |scale| scale.workload.to_string())
+        .words("backend", |scale| scale.backend.clone())
+        .numbers("ranks", |scale| scale.ranks)
+        .numbers("peak", |scale| scale.peak_gb_s)
+        .numbers("of the first", |scale| scale.peak_ratio.map(times))
+        .numbers("latency", |scale| scale.latency_ns)
+        .numbers("latency is of", |scale| scale.latency_bytes);
+    section("Scaling", table.block())
 }
 
 fn gate_verdict(compared: &ComparisonSet, gate: SlowdownGate) -> String {
@@ -170,36 +180,35 @@ fn inconclusive(compared: &ComparisonSet, gate: SlowdownGate, cases: &str) -> St
     }
 }
 
-fn details(comparison: &Comparison) -> Vec<Block> {
-    let side = |(role, sweep): (&str, &crate::analysis::Sweep)| {
-        [vec![role.to_owned(), sweep.label.clone()], headline_cells(&sweep.series).into()].concat()
-    };
-    let sides = Table::block(
-        &["", "", "peak", "at size", "half peak", "latency", "of size", "burst"],
-        2,
-        [("base", &comparison.base), ("candidate", &comparison.candidate)].map(side),
-    );
+/// Each side's headline figures, and where the lead changes.
+pub fn sides(comparison: &Comparison) -> Vec<Block> {
+    let sides = Table::of([("base", &comparison.base), ("candidate", &comparison.candidate)])
+        .words("", |&(role, _)| role)
+        .words("", |(_, sweep)| sweep.label.clone());
     let crossovers: Vec<String> =
         comparison.crossovers().iter().map(|(low, high)| format!("between {low} and {high}")).collect();
     let crossing =
         (!crossovers.is_empty()).then(|| Block::Paragraph(format!("The lead changes {}.", joined(crossovers, ", "))));
-    let row = |result: &SizeResult| {
-        vec![
-            result.bytes.to_string(),
-            result.base.to_string(),
-            result.candidate.to_string(),
-            result.ratio_text(),
-            cell(result.interval_text()),
-            result.verdict.to_string(),
-        ]
+    with_headlines(sides, |(_, sweep)| &sweep.series, |_| None).block().into_iter().chain(crossing).collect()
+}
+
+pub fn by_size(comparison: &Comparison) -> Table<'_, &SizeResult> {
+    let tone = |verdict| match verdict {
+        Verdict::Faster => Tone::Good,
+        Verdict::Slower => Tone::Trouble(Severity::Warning),
+        Verdict::Same => Tone::Plain,
+        Verdict::Inconclusive => Tone::Muted,
     };
-    let sizes = Table::block(
-        &["size", "base", "candidate", "ratio", "interval", "verdict"],
-        0,
-        comparison.results.iter().map(row),
-    );
-    [sides, crossing, sizes, comparison.has_repeats().then(|| Block::Paragraph(REPEATS_NOTE.into()))]
-        .into_iter()
-        .flatten()
-        .collect()
+    Table::of(&comparison.results)
+        .numbers("size", |result| result.bytes)
+        .numbers("ratio", |result| result.ratio_text())
+        .words("verdict", move |result| Cell::toned(result.verdict.to_string(), tone(result.verdict)))
+        .numbers("base", |result| result.base)
+        .numbers("candidate", |result| result.candidate)
+        .numbers("interval", |result| result.interval_text())
+}
+
+fn details(comparison: &Comparison) -> impl Iterator<Item = Block> {
+    let note = comparison.has_repeats().then(|| Block::Paragraph(REPEATS_NOTE.into()));
+    sides(comparison).into_iter().chain(by_size(comparison).block()).chain(note)
 }
