@@ -12,9 +12,8 @@ use super::widgets::plot::{Plot, Point, Trace};
 use super::widgets::{boxed, explain, lines, page};
 use crate::analysis::{Analysis, Metric, Panel, Unit};
 use crate::model::Case;
-use crate::text::joined;
 use crate::units::Nanos;
-use crate::views::charts::{Across, LineChart};
+use crate::views::charts::{self, Across, LineChart};
 
 /// Each series' colour and marker.
 pub fn styles(panel: &Panel) -> Vec<(Color, char)> {
@@ -117,11 +116,16 @@ pub fn over_time(
     Plot { x, y: value_axis(metric, false, &traces, area.height), traces, cursor: None }.draw(area, buffer);
 }
 
-/// In a box of its own, with the legend at the top right.
+/// In a box of its own, under its legend.
 pub fn lines_of(chart: &LineChart, area: Rect, buffer: &mut Buffer) {
     let styled = || chart.lines.iter().zip(SERIES);
-    let legend = styled().filter_map(|(line, (_, marker))| Some(format!("{marker} {}", line.name.as_ref()?)));
-    let area = boxed(&chart.title, &joined(legend, "  "), area, buffer);
+    let has_legend = chart.lines.iter().any(|line| line.name.is_some());
+    let area = boxed(&chart.title, "", area, buffer);
+    let [key, area] = Layout::vertical([Constraint::Length(has_legend.into()), Constraint::Fill(1)]).areas(area);
+    let entry = |(line, (color, marker)): (&charts::Line, (Color, char))| {
+        Some(Span::styled(format!("{marker} {}  ", line.name.as_ref()?), Style::new().fg(color)))
+    };
+    lines([styled().filter_map(entry).collect()], key, buffer);
     // The many rounds of a timeline would be buried under markers.
     let is_dense = matches!(chart.across, Across::Seconds(_));
     let traces: Vec<Trace> = styled()

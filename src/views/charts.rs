@@ -72,7 +72,7 @@ pub fn timeline(analysis: &Analysis) -> Vec<LineChart> {
         |(host, points): (usize, _)| Line { name: Some(printable(&analysis.launch().job.hosts[host].name)), points };
     let hosts: Vec<Line> = timeline.slowest_hosts(MAX_HOSTS).into_iter().map(line).collect();
     if !hosts.is_empty() {
-        charts.push(over_the_run(analysis, "Links".into(), Unit::Rate, hosts));
+        charts.push(over_the_run(analysis, "Links of the slowest hosts".into(), Unit::Rate, hosts));
     }
     charts
 }

@@ -24,7 +24,7 @@ fn most_hosts_slow_fail_and_so_do_all_against_a_limit() {
     assert_eq!(cases(&sandbox.report())[0]["label"], "rack 7");
     Terminal::start(&sandbox, "collscope view p.json", 80, 24)
         .press("9")
-        .shows("✗ fail")
+        .shows("n2    fail")
         .shows("n2 sends slowly")
         .press("q")
         .exits(0);
@@ -66,12 +66,12 @@ fn a_host_that_turns_slow_is_named_with_the_time() {
     assert_eq!(cases(&sandbox.report()).len(), 1, "spot checks are no rows");
     assert_contains(
         &sandbox.run("collscope report p.json --format html").exits(0).stdout,
-        "links of the slowest hosts",
+        "Links of the slowest hosts",
     );
     Terminal::start(&sandbox, "collscope view p.json", 100, 30)
         .press("9")
         .shows("n3 turned slow")
-        .shows("links: ● n3")
+        .shows("● n3")
         .press("q")
         .exits(0);
 }

@@ -136,7 +136,7 @@ fn the_editor_changes_groups_and_scale_without_a_relaunch() {
     terminal
         .press(&format!("e{}size:2\t2,4\r", down(9)))
         .shows("3 of 3 cases settled")
-        .shows("Latency of the smallest size");
+        .shows("latency of the smallest size");
     terminal.press("q").exits(0);
     assert_eq!(values(&sandbox.report(), "groups"), "scale size:2 world");
     assert_contains(&sandbox.run("collscope report p.json").exits(0).stdout, "Bandwidth against ranks");
