@@ -8,9 +8,10 @@ use super::table::{Cell, Table, Tone, times};
 use crate::analysis::{Analysis, Ceiling, Panel, Series};
 use crate::model::{Backend, Case, CaseKey, Check, Origin, Severity};
 use crate::text::{counted, joined};
-use crate::units::{Bandwidth, Bytes};
+use crate::units::{Bandwidth, Bytes, Nanos};
 
 const MAX_GROUPS_LISTED: usize = 16;
+const TINY: Bytes = Bytes(1024);
 
 /// One curve of a panel.
 #[derive(Clone, Copy)]
@@ -30,6 +31,11 @@ pub fn curves(panel: &Panel) -> impl Iterator<Item = Curve<'_>> {
     panel.series.iter().zip(panel.hues()).map(move |(series, hue)| Curve { panel, series, hue })
 }
 
+/// The time of a curve's smallest size. Where that is no tiny message, the size is said too.
+pub fn latency((time, size): (Nanos, Bytes)) -> Cell {
+    if size <= TINY { time.into() } else { format!("{time} at {size}").into() }
+}
+
 /// Adds the figures that sum up each row's curve.
 pub fn with_headlines<'a, Row: 'a>(
     table: Table<'a, Row>,
@@ -38,13 +44,12 @@ pub fn with_headlines<'a, Row: 'a>(
 ) -> Table<'a, Row> {
     let peak = |series: &Series| series.peak().map(|(rate, _)| format!("{rate:>9} {}", series.rate_metric()));
     table
-        .numbers("peak", move |row| Cell::toned(peak(series(row)), Tone::Strong))
+        .numbers("sustained peak", move |row| Cell::toned(peak(series(row)), Tone::Strong))
         .numbers("at size", move |row| series(row).peak().map(|(_, size)| size))
         .numbers("ceiling", move |row| ceiling(series(row)))
         .if_any()
-        .numbers("latency", move |row| series(row).latency().map(|(time, _)| time))
+        .numbers("latency", move |row| series(row).latency().map(latency))
         .numbers("half peak", move |row| series(row).half_peak())
-        .numbers("latency is of", move |row| series(row).latency().map(|(_, size)| size))
         .numbers("burst", move |row| series(row).burst().map(|(rate, size)| format!("{rate} at {size}")))
         .if_any()
 }
@@ -58,7 +63,7 @@ pub fn figures(analysis: &Analysis, detail: Detail) -> Vec<Block> {
     let is_measured = |curve: &Curve| curve.series.origin != Origin::Watch && curve.series.latency().is_some();
     let all = || analysis.panels.iter().flat_map(curves).filter(is_measured);
     if analysis.has_many_files() && detail != Detail::All {
-        return section("Peak bandwidth and latency over all runs", spread_over_runs(analysis, all()));
+        return section("Sustained peak and latency, over all runs", spread_over_runs(analysis, all()));
     }
     // Each ceiling once, with the highest peak that is compared with it.
     let mut ceilings: BTreeMap<String, (Ceiling, f64)> = BTreeMap::new();
@@ -89,7 +94,11 @@ fn spread_over_runs<'a>(analysis: &Analysis, curves: impl Iterator<Item = Curve<
         let joined_file = series.first().launch.and_then(|launch| source.profile.launch(launch).file.clone());
         joined_file.unwrap_or_else(|| source.name.clone())
     };
-    let latency = |runs: &[&Series]| crate::stats::median(runs.iter().filter_map(|series| Some(series.latency()?.0)));
+    let median_latency = |runs: &[&Series]| {
+        let mut all: Vec<(Nanos, Bytes)> = runs.iter().filter_map(|series| series.latency()).collect();
+        all.sort_unstable();
+        all.get(all.len() / 2).copied().map(latency)
+    };
     let table = Table::of(alike)
         .words("workload", |(key, _)| key.curve_label())
         .numbers("ranks", |(key, _)| key.ranks)
@@ -98,7 +107,7 @@ fn spread_over_runs<'a>(analysis: &Analysis, curves: impl Iterator<Item = Curve<
         .numbers("median", |(_, runs)| peak(runs[runs.len() / 2]))
         .numbers("highest", |(_, runs)| peak(runs[runs.len() - 1]))
         .words("", |(_, runs)| peak(runs[0]).map(|_| runs[0].rate_metric().to_string()))
-        .numbers("median latency", |(_, runs)| latency(runs))
+        .numbers("median latency", |(_, runs)| median_latency(runs))
         .words("the lowest is in", |(_, runs)| peak(runs[0]).map(|_| file(runs[0])));
     let hint = Block::Paragraph("report --all has every run and size.".into());
     table.block().map(|table| vec![table, hint]).unwrap_or_default()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::benchmark::with_headlines;
+use super::benchmark::{latency, with_headlines};
 use super::document::{Block, section};
 use super::table::{Cell, Table, Tone, times};
 use crate::analysis::{
@@ -116,10 +116,9 @@ pub fn scaling(scales: &[Scale]) -> Vec<Block> {
         .words("workload", |scale| scale.workload.to_string())
         .words("backend", |scale| scale.backend.clone())
         .numbers("ranks", |scale| scale.ranks)
-        .numbers("peak", |scale| scale.peak_gb_s)
+        .numbers("sustained peak", |scale| scale.peak_gb_s)
         .numbers("of the first", |scale| scale.peak_ratio.map(times))
-        .numbers("latency", |scale| scale.latency_ns)
-        .numbers("latency is of", |scale| scale.latency_bytes);
+        .numbers("latency", |scale| scale.latency_ns.zip(scale.latency_bytes).map(latency));
     section("Scaling", table.block())
 }
 
