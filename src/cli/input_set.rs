@@ -126,7 +126,7 @@ fn account_for(unreadable: Vec<(&Input, anyhow::Error)>, all: &[Input], sources:
     let is_log =
         |path: &Path| path.extension().is_some_and(|extension| ["log", "out"].iter().any(|usual| extension == *usual));
     for (input, error) in unreadable {
-        let is_foreign = matches!(error.downcast_ref(), Some(ImportError::Foreign))
+        let is_foreign = matches!(error.downcast_ref(), Some(ImportError::Foreign | ImportError::Blank))
             || matches!(error.downcast_ref(), Some(ReadError::Foreign));
         if is_foreign && input.is_in_folder && !is_log(&input.path) && !of_runs.contains(&pattern(&input.name)) {
             let reason = "left out, as no profile and no log that collscope knows".into();
