@@ -1,6 +1,8 @@
 //! The known causes of failure. To add one, add a row: the first row that matches a line wins.
 
-use crate::model::Kind::{self, Hang, Incomplete, LibraryError, LowLimits, MixedVersions, RankDied, SharedGpu};
+use crate::model::Kind::{
+    self, Hang, Incomplete, LibraryError, LowLimits, MismatchedCollectives, MixedVersions, RankDied, SharedGpu,
+};
 
 /// What a line tells about a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +85,24 @@ const LOOK_AT_THE_PEER: &str = "The peer failed first, or could not be reached. 
 /// The numbers of InfiniBand's statuses are those of `enum ibv_wc_status`.
 #[rustfmt::skip]
 pub const CAUSES: &[Cause] = &[
+    of_job(cause(LibraryError, r"attaching to shared memory segment.*No such file",
+        "a peer's shared memory segment is missing",
+        "Let all ranks of a host see one /dev/shm (docker --ipc=host), and check that systemd's RemoveIPC does not clear it. If the size is 0, try NCCL_CUMEM_HOST_ENABLE=0.")),
+    of_job(cause(LibraryError, r"(?:Cuda|CUDA) failure.*(?:named symbol not found|no kernel image is available)",
+        "the library or the program was built for another GPU",
+        "Use a build that has code for this GPU's compute capability: see NVCC_GENCODE in NCCL's and nccl-tests' makefiles.")),
+    of_job(cause(LibraryError, r"MNNVL .*is available but not working",
+        "NVLink between hosts has no IMEX channel",
+        "Give the job an IMEX channel (/dev/nvidia-caps-imex-channels), and check that nvidia-imex runs. To go on without it, set NCCL_MNNVL_ENABLE=0.")),
+    fatal(of_job(cause(LibraryError, r"Invalid number of GPUs: [0-9]+ requested",
+        "more GPUs were asked for than the host has",
+        "The ranks on a host, times nccl-tests' -t and -g, must not exceed its GPUs."))),
+    fatal(of_job(cause(LibraryError, r"MPI processes are unable to reach each other",
+        "no transport of MPI joins two ranks",
+        "Allow a transport that crosses hosts, as with --mca btl self,vader,tcp or --mca pml ucx, and check that its interface is up."))),
+    fatal(of_job(cause(MismatchedCollectives, r"Detected mismatch between collectives on ranks",
+        "ranks made different collective calls",
+        "Find where the ranks' code parts: a branch on the rank or on the data, or tensors whose shapes differ."))),
     cause(LowLimits, r"posix_fallocate failed|(?:rror while (?:creating|attaching to) shared memory segment|failed to extend /dev/shm)",
         "/dev/shm is full or too small",
         "Give the container more shared memory (docker --shm-size=1g, or --ipc=host), and clear what old jobs left in /dev/shm."),
@@ -152,6 +172,9 @@ pub const CAUSES: &[Cause] = &[
         "a rank lost its connection to a peer", LOOK_AT_THE_PEER),
     fatal(Cause { kind: Hang, ..victim(r"Watchdog caught collective operation timeout", "PyTorch's watchdog gave up",
         "The ranks that time out are the ones that waited. Look for one that never made the call: it died, is stuck in other work, or took another branch. TORCH_NCCL_TRACE_BUFFER_SIZE=2000 records who was where.") }),
+    fatal(Cause { kind: Hang, ..victim(r"failed to pass monitoredBarrier", "a rank never came to a barrier", "The line names the rank that did not come. Read its own output.") }),
+    fatal(Cause { kind: Hang, ..victim(r"Timed out waiting [0-9]+ms for (?:recv|send) operation|Received a dump signal due to a collective timeout", "a collective timed out",
+        "Look for a rank that made fewer calls than the others. TORCH_NCCL_TRACE_BUFFER_SIZE=2000 records who was where, and collscope report reads those dumps.") }),
     fatal(Cause { kind: Hang, ..victim(r"Test timeout \([0-9]+s\)|watchdog got stuck for", "a collective timed out", "Run again with NCCL_DEBUG=INFO, and on half the hosts at a time, to find the one that the others wait for.") }),
     fatal(victim(r"Test NCCL failure.*remote process exited|ncclRemoteError|NCCL error.*remote process exited", "a peer exited, or the network failed", LOOK_AT_THE_PEER)),
     Cause { kind: Incomplete, ..death(r"DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT|time limit for job execution has been reached|APPLICATION TIMED OUT",
@@ -162,6 +185,8 @@ pub const CAUSES: &[Cause] = &[
     death(r"Segmentation fault|Bus error|Illegal instruction|Floating point exception|[Ss]ignal:? (?:11|7|4|8)\b|(?:\(|ignal )SIG(?:SEGV|BUS)|exitcode ?: -(?:11|7|4|8)\b",
         "a rank crashed", "A crash inside MPI on GPU buffers means that it was built without GPU support. A bus error is often a full /dev/shm. Otherwise read the backtrace."),
     fatal(cause(RankDied, r"illegal memory access|unspecified launch failure|device-side assert|Memory access fault by GPU", "a GPU kernel faulted", "Run with CUDA_LAUNCH_BLOCKING=1 to find the kernel. If it is always the same GPU, look for Xid errors in dmesg.")),
+    of_job(cause(LibraryError, r"CCL WARN.*(?:Cuda|CUDA|HIP) failure.*operation not permitted", "the GPU's runtime refused a call",
+        "On hosts that NVLink joins, the job may lack an IMEX channel: try NCCL_MNNVL_ENABLE=0. In a container, check its devices.")),
     cause(LibraryError, r"CCL WARN.*(?:Cuda|CUDA|HIP) failure", "a call into the GPU's runtime failed",
         "Check that the driver suits this CUDA or ROCm, and that each rank can reach its host's other GPUs. NCCL_P2P_DISABLE=1 or NCCL_CUMEM_ENABLE=0 narrows it down."),
     warning(r"CCL WARN|UC[XC] +ERROR", "a library warned", "collscope does not know this warning. Search the library's documentation and issues for it; its debug output (NCCL_DEBUG=INFO) shows what led up to it."),

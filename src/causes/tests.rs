@@ -55,6 +55,44 @@ fn each_common_cause_is_named_with_its_host() {
 }
 
 #[test]
+fn a_fault_of_the_job_is_named_and_laid_on_no_host() {
+    for (line, kind, words) in [
+        (warn("oak", "Cuda failure 'named symbol not found'"), Kind::LibraryError, "built for another GPU"),
+        (warn("oak", "Cuda failure 800 'operation not permitted'"), Kind::LibraryError, "refused a call"),
+        (warn("oak", "MNNVL (cliqueSize 2) is available but not working on this system."), Kind::LibraryError, "IMEX"),
+        (
+            warn(
+                "oak",
+                "Error while attaching to shared memory segment /dev/shm/a (size 0), error: No such file or directory",
+            ),
+            Kind::LibraryError,
+            "is missing",
+        ),
+        ("Invalid number of GPUs: 4 requested but only 2 were found.".into(), Kind::LibraryError, "More GPUs"),
+        (
+            "At least one pair of MPI processes are unable to reach each other for".into(),
+            Kind::LibraryError,
+            "No transport",
+        ),
+        (
+            "[rank3]: RuntimeError: Detected mismatch between collectives on ranks.".into(),
+            Kind::MismatchedCollectives,
+            "different",
+        ),
+        (
+            "[rank0]: RuntimeError: [Rank 0]: Rank 5 failed to pass monitoredBarrier in 9 ms".into(),
+            Kind::Hang,
+            "Rank 5 failed",
+        ),
+        ("[rank0]: Timed out waiting 9ms for send operation to complete".into(), Kind::Hang, "timed out"),
+    ] {
+        let (ending, found) = explain(std::slice::from_ref(&line));
+        assert_eq!((ending.is_some(), found[0].kind, found[0].is_between_hosts), (true, kind, true), "{line}");
+        assert!(found[0].message.contains(words), "{}", found[0].message);
+    }
+}
+
+#[test]
 fn the_first_failure_is_told_from_a_thousand_ranks_that_lost_it() {
     let mut lines: Vec<String> = (0..1000)
         .map(|rank| warn(&format!("n{}", rank / 8), "socketProgress: Connection closed by remote peer oak<9>"))

@@ -160,3 +160,16 @@ fn logs_at_several_rank_counts_lead_with_where_it_falls_off() {
     }
     Terminal::start(&sandbox, "collscope view logs", 120, 30).shows(sentence).shows("32 ranks").press("q").exits(0);
 }
+
+#[test]
+fn wrong_values_in_rccl_tests_json_are_wrong_results_under_either_name() {
+    let sandbox = Sandbox::for_files();
+    for name in ["wrong", "#wrong"] {
+        let record = json!({
+            "name": "AllReduce", "gpus": 2, "size": 4000, "type": "float", "redop": "sum", "inPlace": 0, "time": 40.0,
+            "algBw": 0.1, "busBw": 0.1, name: "3",
+        });
+        sandbox.write("r.json", format!("{record}\n"));
+        assert!(sandbox.run("collscope report r.json").stdout.starts_with("Verdict: WRONG RESULTS"), "{name}");
+    }
+}

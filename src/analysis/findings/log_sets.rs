@@ -122,8 +122,8 @@ pub fn shared_failures(sources: &[Source]) -> Vec<Finding> {
     let shared: Vec<(&&str, &usize)> = failures.iter().filter(is_shared).collect();
     let most = shared.iter().map(|(_, count)| **count).max().unwrap_or(0);
     let leaders: Vec<&str> = shared.iter().filter(|(_, count)| **count == most).map(|(host, _)| **host).collect();
-    // Hosts that only ever failed together cannot be told apart.
-    let &[host] = &leaders[..] else { return Vec::new() };
+    // Hosts that only ever failed together cannot be told apart, and the only host is in every run anyway.
+    let (&[host], 2..) = (&leaders[..], known.len()) else { return Vec::new() };
     let message = format!(
         "{host} is in {most} of the {}, and in {} that worked.",
         counted(failed.len(), "failed run"),

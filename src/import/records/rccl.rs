@@ -132,7 +132,7 @@ fn entry(record: &Value, collective: Collective) -> Option<(usize, Entry)> {
         dtype: record["type"].as_str().and_then(|name| name.parse().ok()),
         op: record["redop"].as_str().and_then(|name| name.parse().ok()).filter(|_| collective.rules().reduces),
         placement: Some(if is_in_place { Placement::InPlace } else { Placement::OutOfPlace }),
-        is_right: field("wrong").map(|wrong| wrong == 0.0),
+        is_right: field("wrong").or_else(|| field("#wrong")).map(|wrong| wrong == 0.0),
         ..Entry::default()
     };
     // A spreadsheet may have rounded a number, or mangled it.
