@@ -100,7 +100,7 @@ impl HostPairs {
     }
 }
 
-/// With how many hosts one host was tested, and with how many of them it reached the full rate in every test.
+/// With how many hosts one host was tested, and with how many of them it is fast in every test.
 #[derive(Clone, Copy, Default)]
 pub struct Partners {
     pub all: usize,

@@ -99,7 +99,8 @@ pub fn trends(analysis: &Analysis) -> Vec<Trend> {
         figures.entry((figure, alike)).or_insert((unit, BTreeMap::new())).1.insert(source, value);
     };
     for panel in &analysis.panels {
-        for series in &panel.series {
+        // The times of a job's calls are mostly waiting, and move with the work around them.
+        for series in panel.series.iter().filter(|series| series.origin != crate::model::Origin::Watch) {
             let (key, last) = (&series.first().key, series.largest().key.bytes);
             let (name, alike) = (format!("{} on {}", panel.name, key.contender()), format!("{key:?} {last}"));
             if let Some((rate, _)) = series.peak() {

@@ -20,6 +20,9 @@ use crate::units::Rank;
 const MAX_FILES: usize = 20_000;
 /// Two files are a comparison, which needs both.
 const MIN_IN_A_SET: usize = 3;
+const OF_LOGS: [&str; 7] = ["log", "out", "err", "stdout", "stderr", "o", "e"];
+/// Such a file in a folder is not read, because it may well quote an error or hold old logs.
+const OF_NO_RUN: [&str; 11] = ["md", "rst", "html", "svg", "sh", "sbatch", "py", "c", "tar", "tgz", "zip"];
 
 /// One file to read.
 pub struct Input {
@@ -81,6 +84,11 @@ pub fn load(all: &[Input], hints: &Hints, is_lenient: bool) -> Result<Vec<Source
             .push(Source::saved(first.name.clone(), profile.with_context(|| inputs::cannot_read(&first.path))?.into()));
     }
     for input in all.iter().filter(|input| !input.path.is_dir()) {
+        if input.is_in_folder && OF_NO_RUN.contains(&extension(&input.name).as_str()) {
+            unreadable
+                .push((input, anyhow::Error::from(ImportError::Foreign).context(inputs::cannot_read(&input.path))));
+            continue;
+        }
         let read = |contents| match contents {
             Contents::Dump(dump) => {
                 let name = inputs::short_name(&input.path);
@@ -119,18 +127,23 @@ pub fn load(all: &[Input], hints: &Hints, is_lenient: bool) -> Result<Vec<Source
     Ok(sources)
 }
 
-/// A run can fail in a way that collscope does not know. Its file then has a name like the other runs', unlike a note or a script.
+/// `log` for `a.log.gz`, and `o` for PBS's `job.o4711`.
+fn extension(name: &str) -> String {
+    let last = Path::new(name.trim_end_matches(".gz")).extension().unwrap_or_default();
+    last.to_string_lossy().to_lowercase().replace(|symbol: char| symbol.is_ascii_digit(), "")
+}
+
+/// A run can fail in a way that collscope does not know. So a file is only left out if its extension is not that of a log.
 fn account_for(unreadable: Vec<(&Input, anyhow::Error)>, all: &[Input], sources: &mut Vec<Source>) {
-    let pattern = |name: &str| inputs::short_name(Path::new(name)).replace(|symbol: char| symbol.is_ascii_digit(), "");
-    let of_runs: HashSet<String> = sources.iter().map(|source| pattern(&source.name)).collect();
-    let is_log =
-        |path: &Path| path.extension().is_some_and(|extension| ["log", "out"].iter().any(|usual| extension == *usual));
+    let of_runs: HashSet<String> =
+        sources.iter().map(|source| extension(&source.name)).chain(OF_LOGS.map(String::from)).collect();
     for (input, error) in unreadable {
-        let is_foreign = matches!(error.downcast_ref(), Some(ImportError::Foreign | ImportError::Blank))
-            || matches!(error.downcast_ref(), Some(ReadError::Foreign));
-        if is_foreign && input.is_in_folder && !is_log(&input.path) && !of_runs.contains(&pattern(&input.name)) {
-            let reason = "left out, as no profile and no log that collscope knows".into();
-            Arc::make_mut(&mut sources[0].profile).skipped.push(Skipped { what: printable(&input.name), reason });
+        let is_unknown_text = matches!(error.downcast_ref(), Some(ImportError::Foreign | ImportError::Blank));
+        let is_unrelated = matches!(error.downcast_ref(), Some(ReadError::Foreign))
+            || (is_unknown_text && !of_runs.contains(&extension(&input.name)));
+        if is_unrelated && input.is_in_folder {
+            let skipped = Skipped { what: printable(&input.name), reason: crate::views::LEFT_OUT.into() };
+            Arc::make_mut(&mut sources[0].profile).skipped.push(skipped);
         } else {
             sources.push(input.source(unread(&error.root_cause().to_string())));
         }

@@ -15,4 +15,4 @@ mod verdict;
 
 pub use document::{Block, Detail, section};
 pub use table::{Cell, Grid, Table, Tone};
-pub use verdict::verdict;
+pub use verdict::{LEFT_OUT, verdict};

@@ -6,7 +6,7 @@ use super::document::{Block, Detail, section};
 use super::verdict::verdict;
 use super::{benchmark, charts, comparison, facts, hosts, job, links, trend};
 use crate::analysis::{Analysis, ComparisonSet, Sides, Source, scaling_curves, trends};
-use crate::model::{Finding, Kind, Severity};
+use crate::model::{Finding, Kind, Origin, Severity};
 use crate::text::{abridged, counted};
 
 /// The findings that open a report. The others close it.
@@ -15,9 +15,10 @@ const MAX_LEADING: usize = 5;
 pub fn document(analysis: &Analysis, detail: Detail) -> Vec<Block> {
     let mut blocks = opening(analysis, detail);
     let has_every_size = detail == Detail::All || (detail == Detail::Usual && !analysis.has_many_files());
-    if has_every_size && analysis.subject().watched().is_none() {
-        blocks
-            .extend(analysis.panels.iter().flat_map(|panel| section(&panel.title, benchmark::cases(analysis, panel))));
+    if has_every_size && has_a_benchmark(analysis) {
+        let panels =
+            analysis.panels.iter().filter(|panel| panel.series.iter().any(|series| series.origin != Origin::Watch));
+        blocks.extend(panels.flat_map(|panel| section(&panel.title, benchmark::cases(analysis, panel))));
     }
     blocks.extend(closing(analysis));
     blocks
@@ -30,7 +31,7 @@ pub fn opening(analysis: &Analysis, detail: Detail) -> Vec<Block> {
     blocks.extend(leading.into_iter().cloned().map(Block::Finding));
     let more = others.iter().filter(|finding| finding.severity > Severity::Info).count();
     if more > 0 {
-        blocks.push(Block::Paragraph(format!("The end of this report has {}.", counted(more, "more warning"))));
+        blocks.push(Block::Paragraph(format!("The end of this report has {}.", counted(more, "more finding"))));
     }
     blocks.extend(hosts::summary(analysis));
     blocks.extend(trend::scaling(&scaling_curves(analysis)));
@@ -38,7 +39,7 @@ pub fn opening(analysis: &Analysis, detail: Detail) -> Vec<Block> {
     blocks.extend(trend::blocks(&trends(analysis)));
     blocks.extend(job::blocks(analysis, detail));
     blocks.extend(section("Timeline", [Block::Charts(charts::timeline(analysis))]));
-    if analysis.subject().watched().is_none() {
+    if has_a_benchmark(analysis) {
         blocks.extend(links::of_pairs(analysis, detail));
         blocks.extend(benchmark::figures(analysis, detail));
         blocks.extend(benchmark::overlap(analysis));
@@ -47,6 +48,11 @@ pub fn opening(analysis: &Analysis, detail: Detail) -> Vec<Block> {
         blocks.extend(section("What was run", facts::of(analysis)));
     }
     blocks
+}
+
+/// A job's baseline does not count, since it only fills a column of the job's calls.
+fn has_a_benchmark(analysis: &Analysis) -> bool {
+    analysis.sources.iter().any(|source| !source.is_baseline && source.profile.watched().is_none())
 }
 
 pub fn closing(analysis: &Analysis) -> Vec<Block> {

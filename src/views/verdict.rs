@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 
 use super::table::Tone;
 use crate::analysis::{Analysis, HostStatus};
-use crate::model::{Ending, Kind, Profile, Severity};
+use crate::model::{Ending, Kind, Origin, Profile, Severity};
 use crate::text::{abridged, counted, joined};
+
+/// Why a folder's file is skipped.
+pub const LEFT_OUT: &str = "left out, as no profile and no log that collscope knows";
 
 /// It says that nothing is wrong only of what was measured, and says so where that is not everything.
 pub fn verdict(analysis: &Analysis) -> (String, Tone) {
@@ -36,7 +39,7 @@ pub fn verdict(analysis: &Analysis) -> (String, Tone) {
         let is_sure = analysis.verdicts.iter().all(|host| host.verdict == HostStatus::Pass);
         ("Nothing wrong found.".into(), if is_sure { Tone::Good } else { Tone::Muted })
     };
-    (joined([opening].into_iter().chain(of_hosts(analysis)), " "), tone)
+    (joined([opening].into_iter().chain(of_hosts(analysis)).chain(left_out(analysis)), " "), tone)
 }
 
 fn profiles(analysis: &Analysis) -> impl Iterator<Item = &Profile> {
@@ -50,8 +53,12 @@ fn is_cut_short(profile: &Profile) -> bool {
 }
 
 fn failure(analysis: &Analysis) -> Option<String> {
-    let failed: Vec<&Profile> =
-        profiles(analysis).filter(|profile| profile.ending.is_some_and(Ending::is_failure)).collect();
+    let has_failed = |profile: &&Profile| {
+        let has_warning = profile.findings.iter().any(|finding| finding.severity > Severity::Info);
+        profile.ending.is_some_and(Ending::is_failure)
+            || (profile.origin == Origin::Import && profile.is_empty() && has_warning)
+    };
+    let failed: Vec<&Profile> = profiles(analysis).filter(has_failed).collect();
     let (first, all) = (failed.first()?, profiles(analysis).count());
     if all > 1 {
         return Some(format!("{} of {} failed.", failed.len(), counted(all, "run")));
@@ -65,6 +72,13 @@ fn failure(analysis: &Analysis) -> Option<String> {
         _ => "The run is incomplete.".into(),
     };
     Some(sentence)
+}
+
+fn left_out(analysis: &Analysis) -> Option<String> {
+    let skipped = profiles(analysis).flat_map(|profile| &profile.skipped);
+    let files: Vec<&str> =
+        skipped.filter(|skipped| skipped.reason == LEFT_OUT).map(|skipped| skipped.what.as_str()).collect();
+    (!files.is_empty()).then(|| format!("Left out: {}.", abridged(&files)))
 }
 
 fn of_hosts(analysis: &Analysis) -> Option<String> {

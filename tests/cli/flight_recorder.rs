@@ -35,6 +35,12 @@ fn the_rank_that_never_joined_or_disagrees_is_named() {
     }
 }
 
+#[test]
+fn two_jobs_that_hung_keep_their_own_culprits() {
+    let report = report(&with_dumps(), "timed-out mismatch/trace_0 mismatch/trace_2");
+    assert_eq!(findings(&report, "hang").len(), 2, "{}", report["findings"]);
+}
+
 /// A made-up NCCL dump, with only the unfinished calls: each is a group, a number and a name.
 fn nccl_dump(calls: &[(usize, u64, &str)], enqueued_in_default: u64) -> String {
     let entry = |(index, &(group, number, name)): (usize, &(usize, u64, &str))| {

@@ -103,10 +103,12 @@ fn many_logs_give_a_short_report_and_slow_pairs_do_not_tar_sound_hosts() {
     pairs(&sandbox, "logs", |_, hosts| {
         log(hosts, Some(if is_one_of(hosts, &["n1 n2", "n3 n4"]) { 30.0 } else { 370.0 }))
     });
-    sandbox.write("logs/README.md", "How these were made.\n");
+    sandbox.write("logs/README.md", "One run had a Segmentation fault.\n");
     let report = sandbox.run("collscope report logs").exits(0).stdout;
     assert!(
-        report.starts_with("Verdict: 1 warning (slow-link). All 6 hosts pass.\nwarning [slow-link] 2 of 15 pairs"),
+        report.starts_with(
+            "Verdict: 1 warning (slow-link). All 6 hosts pass. Left out: README.md.\nwarning [slow-link] 2 of 15 pairs"
+        ),
         "{report}"
     );
     assert_eq!((report.matches("*30.0").count(), report.lines().count() < 40), (4, true), "{report}");
@@ -129,19 +131,25 @@ fn a_host_that_is_slow_in_only_one_of_the_tests_fails() {
         log(&ranks, Some(if hosts.contains(&"n4".into()) { 45.0 } else { 90.0 }))
     });
     assert_eq!(sandbox.run("collscope report logs --format drain").exits(0).stdout, "n4\n");
+
+    // A host that lacks a test, or that only met the slow host, has shown nothing.
+    sandbox.run("sh -c 'rm logs/two-gpus/*n1* logs/*/n[1235]_n6.log'").exits(0);
+    let report = sandbox.run("collscope report logs --format json").json();
+    assert_eq!(verdicts(&report), ["n4 fail", "n1 untested", "n6 untested", "n2 pass", "n3 pass", "n5 pass"]);
 }
 
 #[test]
 fn a_run_that_failed_for_an_unknown_reason_is_not_taken_for_a_note() {
     let sandbox = Sandbox::for_files();
-    sandbox.write("logs/run1.txt", log(&["n1".into(), "n2".into()], Some(40.0)));
+    sandbox.write("logs/gather.res", log(&["n1".into(), "n2".into()], Some(40.0)));
     sandbox.write("logs/notes.txt", "Ask for more nodes.\n");
     sandbox.run("collscope report logs --fail-on warning").exits(0);
-    sandbox.write("logs/run2.txt", "Something went wrong.\n");
-    assert_contains(
-        &sandbox.run("collscope report logs --fail-on warning").exits(1).stdout,
-        "run2.txt: This file gave no result",
-    );
+    for name in ["reduce.res", "slurm-12.err", "job.o4711"] {
+        sandbox.write(&format!("logs/{name}"), "Something went wrong.\n");
+        let report = sandbox.run("collscope report logs --fail-on warning").exits(1).stdout;
+        assert!(report.starts_with("Verdict: 1 of 2 runs failed."), "{report}");
+        std::fs::remove_file(sandbox.path(&format!("logs/{name}"))).unwrap();
+    }
 }
 
 #[test]

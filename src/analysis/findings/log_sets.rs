@@ -64,7 +64,7 @@ fn slow_paths(tests: &[HostPairs], slow_hosts: &BTreeSet<usize>) -> Option<Findi
     let hosts = Vec::from_iter(everywhere.iter().flat_map(|&(a, b)| [a, b]).collect::<BTreeSet<_>>());
     let partners = Partners::of(tests);
     let advice = if hosts.iter().all(|host| partners[host].clear_the_host()) {
-        "Each of these hosts reached the full rate with most of its peers. Run these pairs again, one at a time. If they stay \
+        "Each of these hosts is fast with most of its peers. Run these pairs again, one at a time. If they stay \
          slow, check the paths between them: the routing, and the links between switches."
     } else {
         "Run each of these hosts with two other hosts. If both of a pair are fast then, check the path between them."

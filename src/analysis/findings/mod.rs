@@ -135,10 +135,12 @@ impl Diagnosis {
                 // These two quote a line or a rule, which may be another in each file.
                 let own_file = matches!(finding.kind, Kind::LibraryError | Kind::BelowExpected).then_some(file);
                 let cause = (finding.kind, finding.severity, finding.advice.clone());
-                let particulars = (finding.hosts.clone(), own_file);
+                let particulars = (finding.hosts.clone(), finding.ranks.clone(), own_file);
+                // Where no host is known, as in a dump, the ranks are all that names the culprit.
+                let is_apart = !has_many_files || (finding.hosts.is_empty() && !finding.ranks.is_empty());
                 let repeat = seen_in_file.entry((cause.clone(), particulars.clone())).or_default();
                 *repeat += 1;
-                let key = (cause, (!has_many_files).then_some((particulars, *repeat)));
+                let key = (cause, is_apart.then_some((particulars, *repeat)));
                 let place = *places.entry(key).or_insert(causes.len());
                 causes.resize_with(causes.len().max(place + 1), Vec::new);
                 causes[place].push(finding);

@@ -41,12 +41,24 @@ pub fn of(source: &Source) -> Vec<Vec<Coverage>> {
 /// Indexed by host.
 pub fn of_pairs(tests: &[HostPairs]) -> Vec<Coverage> {
     let (partners, main_test) = (Partners::of(tests), &tests[0]);
-    let cover = |host| match partners.get(&host).filter(|_| main_test.best.contains_key(&host)) {
-        Some(Partners { all, fast }) => Coverage {
-            is_tested: true,
-            reason: format!("It reached the full rate with {fast} of its {}.", counted(*all, "peer")),
-        },
-        None => untested(format!("None of its runs got as far as {}.", main_test.key.label())),
+    let cover = |host| {
+        // A test that most hosts have is part of the plan.
+        let is_missed =
+            |test: &&HostPairs| 2 * test.best.len() > main_test.best.len() && !test.best.contains_key(&host);
+        if let Some(test) = tests.iter().find(is_missed) {
+            return untested(format!(
+                "None of its runs got as far as {} on {} ranks.",
+                test.key.label(),
+                test.key.ranks
+            ));
+        }
+        match partners[&host] {
+            Partners { fast: 0, .. } => untested("It was only tested with slow hosts. Run it with a healthy one."),
+            Partners { all, fast } => Coverage {
+                is_tested: true,
+                reason: format!("It got at least 80% of the full rate with {fast} of its {}.", counted(all, "peer")),
+            },
+        }
     };
     (0..main_test.launch.job.hosts.len()).map(cover).collect()
 }
