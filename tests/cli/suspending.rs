@@ -66,7 +66,13 @@ fn ctrl_z_gives_the_shell_its_terminal_and_fg_takes_it_back() {
     terminal.shows("ready>").press(&format!("{COLLSCOPE} {ENDLESS} --np 2\r")).shows_a_curve();
     terminal.press("\x1a").shows("Stopped");
     assert!(!terminal.screen().alternate_screen());
-    terminal.press("fg\r").shows_a_curve().press("p").shows("paused").press("q").shows("Profile saved");
+    terminal
+        .press("fg\r")
+        .shows_a_curve()
+        .press("p")
+        .shows("paused")
+        .press("q")
+        .shows("Profile saved to p.json\nready>");
     terminal.press("exit\r").exits(0);
 }
 

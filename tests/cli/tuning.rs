@@ -133,7 +133,8 @@ fn an_algorithm_that_breaks_derived_types_needs_the_users_promise() {
 #[test]
 fn open_mpis_unsafe_algorithms_get_no_rule_and_its_rules_reach_no_other_job() {
     let mut sandbox = rigged(Mpi::Default, "default");
-    sandbox.set("OMPI_MCA_mpi_yield_when_idle", 1);
+    // Three ranks may have to share cores, and then wait for milliseconds.
+    sandbox.set("OMPI_MCA_mpi_yield_when_idle", 1).set("SLOW_MICROS", 25_000);
     let tune =
         "collscope tune all-gather all-reduce --np 3 --sizes 192K --launches 3 --variants-budget 1s --output-dir out";
     let summary = sandbox.run(tune).exits(0).stdout;

@@ -24,7 +24,7 @@ static int has_rules(void) {
 
 static int after(int code, MPI_Comm comm) {
     const int is_default = comm == own && !has_rules();
-    if (is("SLOW", is_default ? "default" : "forced") || (is("SLOW", "unforced") && comm == own)) usleep(1000);
+    if (is("SLOW", is_default ? "default" : "forced") || (is("SLOW", "unforced") && comm == own)) usleep(getenv("SLOW_MICROS") ? atoi(getenv("SLOW_MICROS")) : 1000);
     return code;
 }
 
