@@ -15,6 +15,8 @@ pub fn verdict(analysis: &Analysis) -> (String, Tone) {
     let count = |severity| analysis.findings.iter().filter(|finding| finding.severity == severity).count();
     let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
     let has = |kind| analysis.findings.iter().any(|finding| finding.kind == kind);
+    let lacks_some_hosts =
+        [HostStatus::Pass, HostStatus::Untested].iter().all(|&status| analysis.hosts_with(status).next().is_some());
     let troubles = [(errors, "error"), (warnings, "warning")].into_iter().filter(|&(count, _)| count > 0);
     let troubles = joined(troubles.map(|(count, noun)| counted(count, noun)), " and ");
     let failure = if has(Kind::WrongResults) {
@@ -33,7 +35,7 @@ pub fn verdict(analysis: &Analysis) -> (String, Tone) {
         ("Nothing was measured.".into(), Tone::Muted)
     } else if let Some(pending) = analysis.status.pending {
         return (format!("Nothing wrong so far: {pending}."), Tone::Muted);
-    } else if has(Kind::NotSeen) || has(Kind::Incomplete) || profiles(analysis).any(is_cut_short) {
+    } else if has(Kind::NotSeen) || has(Kind::Incomplete) || profiles(analysis).any(is_cut_short) || lacks_some_hosts {
         ("Nothing wrong in what was seen, but not everything was seen.".into(), Tone::Muted)
     } else {
         let is_sure = analysis.verdicts.iter().all(|host| host.verdict == HostStatus::Pass);
@@ -90,6 +92,7 @@ fn of_hosts(analysis: &Analysis) -> Option<String> {
         (1, _) if all == 1 => Some(format!("The host {} fails.", failing[0])),
         (1, _) => Some(format!("1 of {hosts} fails: {}.", failing[0])),
         (count @ 2.., _) => Some(format!("{count} of {hosts} fail: {}.", abridged(&failing))),
+        (_, 1) if all == 1 => Some(format!("The host {} is untested.", untested[0])),
         _ if all < 2 => None,
         (_, 0) => Some(format!("All {hosts} pass.")),
         (_, count) if count == all => Some(format!("All {hosts} are untested.")),

@@ -133,7 +133,7 @@ fn a_host_that_is_slow_in_only_one_of_the_tests_fails() {
     assert_eq!(sandbox.run("collscope report logs --format drain").exits(0).stdout, "n4\n");
 
     // A host that lacks a test, or that only met the slow host, has shown nothing.
-    sandbox.run("sh -c 'rm logs/two-gpus/*n1* logs/*/n[1235]_n6.log'").exits(0);
+    sandbox.run("sh -c 'rm -f logs/two-gpus/*n1* logs/*/n[1235]_n6.log'").exits(0);
     let report = sandbox.run("collscope report logs --format json").json();
     assert_eq!(verdicts(&report), ["n4 fail", "n1 untested", "n6 untested", "n2 pass", "n3 pass", "n5 pass"]);
 }
