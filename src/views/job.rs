@@ -17,6 +17,7 @@ pub fn blocks(analysis: &Analysis, detail: Detail) -> Vec<Block> {
         analysis.sources.iter().filter_map(|source| Some((source, source.profile.watched()?))).collect();
     // With several jobs the comparison is the answer, and each job's own tables only add to it.
     let detail = if jobs.len() > 1 && detail == Detail::Usual { Detail::Summary } else { detail };
+    let has_tables = detail == Detail::All || !analysis.has_many_files();
     let mut blocks = Vec::new();
     for &(source, watched) in jobs.iter().filter(|(_, watched)| watched.heard().next().is_some()) {
         let (time, job) = (JobTime::of(watched), &source.launch().job);
@@ -25,7 +26,7 @@ pub fn blocks(analysis: &Analysis, detail: Detail) -> Vec<Block> {
             (jobs.len() == 1).then(|| charts::shares(analysis, watched, None)).filter(|chart| !chart.lines.is_empty());
         let said = [Block::Paragraph(sentence(watched, &time, job)), Block::Charts(Vec::from_iter(chart))];
         blocks.extend(section(&format!("Where the time went{of}"), said));
-        if analysis.has_many_files() && detail != Detail::All {
+        if !has_tables {
             continue;
         }
         let calls = calls(analysis, &time, &watched.calls).shortened(detail, "row");

@@ -13,19 +13,18 @@ const MAX_HOSTS_IN_MATRIX: usize = 24;
 /// The typical and the slowest link of each class, in each launch.
 pub fn classes(analysis: &Analysis) -> Option<Block> {
     let profile = analysis.subject();
-    let maps: Vec<_> = (1..)
+    let maps = (1..)
         .zip(&profile.launches)
-        .flat_map(|(number, launch)| LinkMap::all_of(launch).into_iter().map(move |map| (number, launch, map)))
-        .collect();
-    let rows = maps.iter().flat_map(|(number, launch, map)| {
+        .flat_map(|(number, launch)| LinkMap::all_of(launch).into_iter().map(move |map| (number, launch, map)));
+    let rows = maps.flat_map(|(number, launch, LinkMap { matrix, classes, .. })| {
         let name = [
-            Some(map.matrix.backend.to_string()),
+            Some(matrix.backend.to_string()),
             launch.variant.clone(),
-            (profile.latest_run() > 1).then(|| format!("#{}", map.matrix.run)),
+            (profile.latest_run() > 1).then(|| format!("#{}", matrix.run)),
             (profile.launches.len() > 1 && launch.variant.is_none()).then(|| format!("(launch {number})")),
         ];
         let name = joined(name.iter().flatten(), " ");
-        map.classes.iter().map(move |class| (name.clone(), &launch.job, &map.matrix, class))
+        classes.into_iter().map(move |class| (name.clone(), &launch.job, matrix.clone(), class))
     });
     Table::of(rows)
         .words("links on", |(name, ..)| name.clone())
