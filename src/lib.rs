@@ -8,6 +8,7 @@
 mod analysis;
 mod causes;
 mod cli;
+mod frames;
 mod hangs;
 mod import;
 #[cfg(feature = "mpi")]
@@ -16,6 +17,8 @@ mod output;
 mod palette;
 mod report;
 mod signals;
+#[cfg(feature = "mpi")]
+mod stacks;
 mod tui;
 #[cfg(feature = "mpi")]
 mod tune;
@@ -36,7 +39,7 @@ pub mod internals {
     pub use crate::analysis::{Analysis, Source};
     pub use crate::palette::magnitude;
     pub use crate::tui::{Control, Dashboard, Theme};
-    pub use crate::watch::{folder, host::reader, picture::Picture, state};
+    pub use crate::watch::{folder, host::interval, host::reader, picture::Picture, state};
 }
 
 /// Runs collscope with this process's arguments.

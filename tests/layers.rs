@@ -11,14 +11,22 @@ const FOUNDATION: [&[&str]; 6] = [
     &["units"],
     &["collective", "stats"],
     &["model"],
-    &["store", "wire", "error", "causes", "hangs"],
+    &["store", "wire", "error", "causes", "frames", "hangs"],
     &["output"],
 ];
-const MEASURING: [&[&str]; 8] =
-    [&["probe", "world", "ffi"], &["gpu"], &["backend"], &["engine"], &["mpi"], &["entry"], &["launch"], &["watch"]];
+const MEASURING: [&[&str]; 8] = [
+    &["probe", "world", "ffi"],
+    &["gpu"],
+    &["backend"],
+    &["engine"],
+    &["mpi"],
+    &["entry"],
+    &["launch", "stacks"],
+    &["watch"],
+];
 const PRESENTING: [&[&str]; 5] = [&["analysis"], &["import"], &["views"], &["report"], &["tui"]];
 /// The library that goes into a user's job, which has no other crate of collscope's under it.
-const PRELOADED: [&[&str]; 3] = [&["calls", "segment"], &["writer"], &["preload"]];
+const PRELOADED: [&[&str]; 4] = [&["calls", "events"], &["segment"], &["writer"], &["preload"]];
 const MAY_BE_UNSAFE: [&str; 11] =
     ["control", "sockets", "mpi_loader", "mpi", "gpu", "backend", "ffi", "rank_program", "segment", "preload", "raw"];
 

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use collscope::internals::folder::{HostFile, JobFile};
-use collscope::internals::reader::{Look, Reader};
+use collscope::internals::interval::Look;
+use collscope::internals::reader::Reader;
 use collscope::internals::state::{self, Hello, HostState, Report, Starter, State};
 use collscope::internals::{Analysis, Picture, Source};
 use collscope_core::model::{Origin, Profile};
@@ -116,11 +117,13 @@ impl Host {
                     size,
                     ..RowKey::bare(Operation::Allreduce, Form::Blocking)
                 };
-                let (call, took) =
-                    (writer.call(key, None, Some(sequence)), if is_late { 10_000 } else { period.0 / CALLS / 2 });
+                let (call, took) = (
+                    writer.join(writer.call(key, None), key, sequence),
+                    if is_late { 10_000 } else { period.0 / CALLS / 2 },
+                );
                 writer.count(&call);
                 writer.add_time(&call, took, 1);
-                writer.sample(&call, key, Some(took));
+                writer.sample(&call, key, Some(took), 0);
             }
             reader.update(report, writer.segment, look);
         }

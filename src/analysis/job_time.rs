@@ -1,18 +1,20 @@
 //! Where a watched job's time went.
 
-use super::{Analysis, Series};
-use crate::model::{CallRow, Launch, Origin, Watched};
+use crate::model::{CallRow, Launch, Watched, WatchedRank};
 use crate::units::{Nanos, Rank};
 
 /// A rank that arrives last in fewer of its collectives is not worth naming.
 const OFTEN: f64 = 0.2;
+const MAX_POINTS: u64 = 60;
 
 /// The mean rank's time.
 pub struct JobTime {
+    /// Up to the last rank's `MPI_Finalize`.
     pub span: Nanos,
     pub collectives: f64,
     pub point_to_point: f64,
-    /// The part of its time in collectives in which it waited for the last rank to arrive.
+    pub finalize: f64,
+    /// The part of its time in calls in which it waited for another rank.
     pub waiting: Nanos,
     /// The rank that clearly arrived last most often, and in what share of its sampled collectives.
     pub last: Option<(Rank, f64)>,
@@ -27,17 +29,22 @@ pub type Share = (&'static str, Vec<(f64, f64)>);
 impl JobTime {
     pub fn of(watched: &Watched) -> Self {
         let heard = watched.heard().count().max(1) as f64;
-        let mean = |part: usize| watched.heard().map(|(_, rank)| rank.shares()[part]).sum::<f64>() / heard;
+        let mean =
+            |time: &dyn Fn(&WatchedRank) -> f64| watched.heard().map(|(_, rank)| time(rank)).sum::<f64>() / heard;
+        let span = mean(&|rank| rank.span_ns.0 as f64 + rank.finalize_ns.0 as f64).max(1.0);
+        let [collectives, point_to_point] =
+            [0, 1].map(|part| mean(&|rank| rank.shares()[part] * rank.span_ns.0 as f64) / span);
+        let (finalize, span) = (mean(&|rank| rank.finalize_ns.0 as f64) / span, Nanos(span as u64));
         let lasts = watched
             .heard()
             .filter_map(|(number, rank)| Some((number, rank.last_share().filter(|&share| share >= OFTEN)?)));
-        let span = Nanos((watched.heard().map(|(_, rank)| rank.span_ns.0 as f64).sum::<f64>() / heard) as u64);
         Self {
             span,
             heard: heard as usize,
             whole: span.max(Nanos(watched.calls.iter().fold(1, |sum, row| row.total_ns.0.saturating_add(sum)))),
-            collectives: mean(0),
-            point_to_point: mean(1),
+            collectives,
+            point_to_point,
+            finalize,
             waiting: Nanos(
                 watched.calls.iter().filter_map(|row| row.waiting_ns).fold(0, |sum, time| time.0.saturating_add(sum)),
             ),
@@ -46,7 +53,7 @@ impl JobTime {
     }
 
     pub fn outside_calls(&self) -> f64 {
-        (1.0 - self.collectives - self.point_to_point).max(0.0)
+        (1.0 - self.collectives - self.point_to_point - self.finalize).max(0.0)
     }
 
     pub fn share_of(&self, time: Nanos) -> f64 {
@@ -71,49 +78,41 @@ impl JobTime {
 
 /// The mean over the ranks, or one rank's own, and then the mean use of the GPUs where they were read.
 pub fn shares_over_time(watched: &Watched, launch: &Launch, only: Option<Rank>) -> Vec<Share> {
+    let is_split = watched.heard().all(|(_, rank)| rank.waiting_ns.is_some());
+    let (run, step) = (watched.extent(), watched.step_ns.0);
+    let is_shown =
+        |index: usize| (run.from_ns.0 / step.max(1)..run.to_ns.0.div_ceil(step.max(1))).contains(&(index as u64));
+    // More points than this would only show the noise of sampling.
+    let together = (run.length().0 / step.max(1) / MAX_POINTS + 1) as usize;
     let line = |part: usize| {
         let mut steps = std::collections::BTreeMap::<usize, (f64, f64)>::new();
         for (_, rank) in watched.heard().filter(|&(number, _)| only.is_none_or(|only| only == number)) {
-            for (offset, &percent) in [&rank.collectives_percent, &rank.point_to_point_percent][part].iter().enumerate()
+            let parts = [
+                &rank.collectives_percent,
+                &rank.point_to_point_percent,
+                &rank.waiting_percent,
+                &rank.transfer_percent,
+            ];
+            for (index, &percent) in
+                (rank.first_step..usize::MAX).zip(parts[part]).filter(|&(index, _)| is_shown(index))
             {
-                let (sum, count) = steps.entry(rank.first_step.saturating_add(offset)).or_default();
+                let (sum, count) = steps.entry(index / together).or_default();
                 (*sum, *count) = (*sum + f64::from(percent), *count + 1.0);
             }
         }
-        steps
-            .into_iter()
-            .map(|(step, (sum, count))| ((step as f64 + 0.5) * watched.step_ns.0 as f64 / 1e9, sum / count))
-            .collect()
+        let seconds = |index: usize| {
+            ((index as f64 + 0.5) * together as f64 * step as f64).clamp(run.from_ns.0 as f64, run.to_ns.0 as f64) / 1e9
+        };
+        steps.into_iter().map(|(index, (sum, count))| (seconds(index), sum / count)).collect()
     };
     let gpu_use = launch.telemetry.history.kept().iter().filter_map(|sample| {
         let uses: Vec<f64> =
             sample.gpus.iter().flatten().filter_map(|reading| reading.utilisation_percent.map(f64::from)).collect();
-        (!uses.is_empty()).then(|| (sample.at_ns.0 as f64 / 1e9, uses.iter().sum::<f64>() / uses.len() as f64))
+        (!uses.is_empty() && (run.from_ns..=run.to_ns).contains(&sample.at_ns))
+            .then(|| (sample.at_ns.0 as f64 / 1e9, uses.iter().sum::<f64>() / uses.len() as f64))
     });
-    let lines = [("collectives", line(0)), ("point-to-point", line(1)), ("GPU use", gpu_use.collect())];
+    let [first, second] =
+        if is_split { [("transfer", 3), ("waiting", 2)] } else { [("collectives", 0), ("point-to-point", 1)] };
+    let lines = [(first.0, line(first.1)), (second.0, line(second.1)), ("GPU use", gpu_use.collect())];
     lines.into_iter().filter(|(_, points): &Share| !points.is_empty()).collect()
-}
-
-/// What a benchmark among the sources took for such a call. Between two of its sizes, that is on the line that joins them.
-pub fn benchmark_time(analysis: &Analysis, row: &CallRow) -> Option<Nanos> {
-    let key = row.case()?.key;
-    let is_alike = |series: &&Series| {
-        let other = &series.first().key;
-        series.origin != Origin::Watch
-            && (other.workload, other.ranks, other.backend.library())
-                == (key.workload, key.ranks, key.backend.library())
-    };
-    let likeness = |series: &Series| {
-        let other = &series.first().key;
-        (
-            other.groups == key.groups,
-            other.backend == key.backend,
-            series.at(key.bytes).is_some(),
-            other.dtype == key.dtype,
-            other.op == key.op,
-        )
-    };
-    let timed = analysis.panels.iter().flat_map(|panel| &panel.series).filter(is_alike);
-    let timed = timed.filter_map(|series| Some((likeness(series), series.time_at(key.bytes)?)));
-    timed.max_by_key(|&(likeness, _)| likeness).map(|(_, time)| time)
 }

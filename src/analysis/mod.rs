@@ -1,5 +1,6 @@
 //! What profiles mean: curves, headline figures and findings. Nothing here knows where a profile came from.
 
+mod call_totals;
 mod ceiling;
 mod compare;
 #[cfg(test)]
@@ -10,9 +11,11 @@ mod gpu_use;
 mod host_pairs;
 mod host_rates;
 mod hosts;
+mod job_baseline;
 mod job_time;
 mod known_good;
 mod link_map;
+mod lost_time;
 mod metric;
 mod panels;
 mod ranking;
@@ -27,6 +30,7 @@ mod verdicts;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use call_totals::CallTotals;
 pub use ceiling::Ceiling;
 pub use compare::{
     Best, Change, Comparison, ComparisonSet, JobComparison, Place, Ranking, Scale, ScalingCurve, Sides, SizeResult,
@@ -37,9 +41,11 @@ pub use gate::{Exit, Gate, Slowdown, SlowdownGate};
 pub use gpu_use::GpuUse;
 pub use host_pairs::HostPairs;
 pub use hosts::HostGroup;
-pub use job_time::{JobTime, benchmark_time, shares_over_time};
+pub use job_baseline::{AgainstBenchmark, benchmark_time};
+pub use job_time::{JobTime, shares_over_time};
 pub use known_good::{PortChange, known_good};
 pub use link_map::{Cell, LinkMap, Speed};
+pub use lost_time::{Efficiency, LostTime, Phase};
 pub use metric::Metric;
 pub use panels::Panel;
 pub use ranking::{RankMetric, RankRanking};
@@ -50,7 +56,7 @@ pub use trend::{Trend, has_enough_runs, trends};
 pub use unit::Unit;
 pub use verdicts::{HostStatus, HostVerdict, Spared};
 
-use crate::model::{Backend, Case, CaseInLaunch, Finding, Launch, Memory, Profile, Split, Timing};
+use crate::model::{Backend, Case, CaseInLaunch, Finding, Launch, Memory, Origin, Profile, Split, Timing, Watched};
 use crate::units::Nanos;
 
 /// A profile that is being shown, with its name.
@@ -79,6 +85,11 @@ impl Source {
 
     pub fn launch(&self) -> &Launch {
         self.profile.launch(self.launch_index())
+    }
+
+    /// The calls of the user's own program, in the launch that is shown.
+    pub fn watched(&self) -> Option<&Watched> {
+        self.profile.watched().and(self.launch().watched.as_deref())
     }
 
     /// The case's per-rank times in the launch that is shown.
@@ -192,6 +203,11 @@ impl Analysis {
     /// The subject's launch that is shown.
     pub fn launch(&self) -> &Launch {
         self.pairs.first().map_or(self.sources[0].launch(), |pairs| &pairs.launch)
+    }
+
+    /// Whether the subject is a user's own job, even one of which nothing has been heard yet.
+    pub fn is_of_a_job(&self) -> bool {
+        self.subject().origin == Origin::Watch || self.subject().watched().is_some()
     }
 
     pub fn subject(&self) -> &Profile {

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 
@@ -11,7 +12,7 @@ use super::input_set::Input;
 use super::{Exit, files, input_set, inputs, say};
 use crate::analysis::{Analysis, ComparisonSet, Gate, HostStatus, Sides, SlowdownGate, Source};
 use crate::import::Hints;
-use crate::model::KnownGood;
+use crate::model::{KnownGood, Window};
 use crate::output::{Output, is_same_file};
 use crate::report;
 use crate::text::{abridged, counted};
@@ -48,6 +49,17 @@ pub fn report(arguments: &ReportArgs) -> Result<Exit> {
         profile.known_good = known_good.clone().or(profile.known_good.take());
         if !arguments.expect.is_empty() {
             profile.expectations.clone_from(&arguments.expect);
+        }
+    }
+    if arguments.from.is_some() || arguments.to.is_some() {
+        let window = Window {
+            from_ns: arguments.from.unwrap_or_default().into(),
+            to_ns: arguments.to.unwrap_or(Duration::MAX).into(),
+        };
+        for source in &mut sources {
+            let part = source.profile.during(window);
+            source.profile =
+                part.map_err(|reason| anyhow!("--from and --to do not apply to {}: {reason}", source.name))?.into();
         }
     }
     sources.extend(arguments.baseline.as_deref().filter(|_| is_watched).map(inputs::load_baseline).transpose()?);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::screen::{self, Feed};
-use crate::analysis::{Analysis, Source};
+use crate::analysis::Source;
 use crate::launch::Session;
 use crate::model::{Command, Profile};
 use crate::output::Output;
@@ -43,7 +43,7 @@ impl Feed for LiveRun<'_> {
         self.session.steer(command);
     }
 
-    fn save(&mut self, _: &Analysis) -> String {
+    fn save(&mut self, _: &Profile) -> String {
         screen::saved(self.output, self.output.save(&self.session.read(Profile::clone)))
     }
 }

@@ -10,7 +10,7 @@ use ratatui::buffer::Buffer;
 use super::args::DisplayArgs;
 use super::say;
 use crate::analysis::{Analysis, Source, Status};
-use crate::model::Command;
+use crate::model::{Command, Profile};
 use crate::output::Output;
 use crate::signals::Signals;
 use crate::stats::Throttle;
@@ -44,8 +44,8 @@ pub trait Feed {
     fn end_job(&mut self) {}
 
     /// Returns what to tell the user.
-    fn save(&mut self, analysis: &Analysis) -> String {
-        save_fresh("json", |output| output.save(analysis.subject()))
+    fn save(&mut self, profile: &Profile) -> String {
+        save_fresh("json", |output| output.save(profile))
     }
 }
 
@@ -69,7 +69,8 @@ pub fn wants_dashboard(display: &DisplayArgs) -> bool {
 
 /// Returns when the user quits, a signal arrives, or, without keys, the feed is over.
 pub fn dashboard(feed: &mut dyn Feed, display: &DisplayArgs, with_keys: bool, signals: &Signals) -> Result<()> {
-    let Some(mut analysis) = feed.changed().map(Analysis::of) else { return Ok(()) };
+    let Some(mut whole) = feed.changed() else { return Ok(()) };
+    let mut analysis = Analysis::of(whole.clone());
     let mut screen = Screen::open(with_keys)?;
     let mut dashboard = Dashboard::new(Theme::from_environment(display.ascii), Control::NoKeys);
     let (mut is_stale, mut next_analysis) = (true, Instant::now());
@@ -78,8 +79,9 @@ pub fn dashboard(feed: &mut dyn Feed, display: &DisplayArgs, with_keys: bool, si
         let is_over = feed.is_over();
         if let Some(mut sources) = (is_over || Instant::now() >= next_analysis).then(|| feed.changed()).flatten() {
             let began = Instant::now();
-            sources[0].chosen_launch = analysis.sources[0].chosen_launch;
-            analysis = Analysis::of(sources);
+            sources[0].chosen_launch = whole[0].chosen_launch;
+            whole = sources;
+            analysis = dashboard.analyse(&whole);
             // A very large job is analysed less often, so that keys stay quick.
             next_analysis = began + FRAME.max(throttle.after(began.elapsed()));
             dashboard.follow_new_sweep(&analysis);
@@ -96,15 +98,16 @@ pub fn dashboard(feed: &mut dyn Feed, display: &DisplayArgs, with_keys: bool, si
         if is_over && !with_keys {
             break;
         }
-        let key = screen.next_key(FRAME);
-        is_stale = key.is_some();
-        match key.and_then(|key| dashboard.press(key, &analysis)) {
+        let input = screen.next_input(FRAME);
+        is_stale = input.is_some();
+        match input.and_then(|input| dashboard.handle(&input, &analysis)) {
             Some(Request::Steer(command)) => feed.steer(command),
             Some(Request::ShowLaunch(launch)) => {
-                analysis.sources[0].chosen_launch = launch;
-                analysis = Analysis::of(analysis.sources);
+                whole[0].chosen_launch = launch;
+                analysis = dashboard.analyse(&whole);
             }
-            Some(Request::Save) => dashboard.notify(feed.save(&analysis)),
+            Some(Request::Analyse) => analysis = dashboard.analyse(&whole),
+            Some(Request::Save) => dashboard.notify(feed.save(&whole[0].profile)),
             Some(Request::Screenshot) => screenshot(&mut dashboard, &analysis),
             Some(Request::Interrupt) => signals.interrupt(),
             Some(Request::Suspend) => screen.suspend()?,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::Value;
 use strum::VariantArray;
 
-use super::row::rows;
+use super::row::{rows, traffic};
 use crate::analysis::Analysis;
 use crate::model::Dimension;
 use crate::text::printable;
@@ -26,7 +26,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         FIXED_COLUMNS.into_iter().chain(dimensions.filter(|name| !FIXED_COLUMNS.contains(name))).collect();
     let mut csv = csv::Writer::from_writer(Vec::new());
     csv.write_record(&columns)?;
-    for row in rows(analysis) {
+    for row in rows(analysis).into_iter().chain(traffic(analysis)) {
         csv.write_record(columns.iter().map(|column| cell(&row[column])))?;
     }
     out.write_all(&csv.into_inner().map_err(csv::IntoInnerError::into_error)?)

@@ -6,7 +6,7 @@ use super::pictures::{self, escaped};
 use super::{line_chart, svg};
 use crate::analysis::Analysis;
 use crate::text::{abridged, joined};
-use crate::views::{Block, Detail, Grid, benchmark, hosts, links, report, section};
+use crate::views::{Block, Detail, Grid, Picture, benchmark, hosts, links, report, section};
 
 const STYLE: &str = include_str!("page.css");
 /// Beyond this many workloads, the rest have only their tables.
@@ -48,11 +48,13 @@ fn render(blocks: &[Block]) -> io::Result<String> {
                 escaped(&finding.message),
                 escaped(&finding.advice)
             ),
-            Block::Charts(charts) => {
-                format!(
-                    r#"<div class="tiles">{}</div>"#,
-                    charts.iter().map(line_chart::draw).collect::<io::Result<String>>()?
-                )
+            Block::Pictures(all) => {
+                let draw = |picture: &Picture| match picture {
+                    Picture::Lines(chart) => line_chart::draw(chart),
+                    Picture::Timeline(timeline) => Ok(pictures::timeline(timeline)),
+                    Picture::Traffic(matrix) => Ok(pictures::traffic(matrix)),
+                };
+                format!(r#"<div class="tiles">{}</div>"#, all.iter().map(draw).collect::<io::Result<String>>()?)
             }
         })
     };

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::row::rows;
 use crate::analysis::{
-    Analysis, Change, Comparison, ComparisonSet, Exit, GpuUse, HostVerdict, JobComparison, PortChange, Ranking, Scale,
-    SizeResult, Slowdown, SlowdownGate, Sweep, Trend, rankings, scaling, trends,
+    Analysis, Change, Comparison, ComparisonSet, Efficiency, Exit, GpuUse, HostVerdict, JobComparison, LostTime,
+    PortChange, Ranking, Scale, SizeResult, Slowdown, SlowdownGate, Sweep, Trend, rankings, scaling, trends,
 };
 use crate::model::{Dimension, Finding, Role, Skipped, Watched};
 use crate::units::Nanos;
@@ -27,6 +27,8 @@ struct Report<'a> {
 #[derive(Serialize)]
 struct WatchedJob<'a> {
     run_time_ns: Option<Nanos>,
+    /// Null where time outside calls is no measure of work.
+    efficiency: Option<Efficiency>,
     only_predefined: Option<bool>,
     gpus: Vec<GpuUse>,
     #[serde(flatten)]
@@ -45,8 +47,9 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             hosts: &analysis.verdicts,
             scaling: scaling(analysis),
             trends: trends(analysis),
-            watch: analysis.subject().watched().map(|watched| WatchedJob {
+            watch: analysis.sources[0].watched().map(|watched| WatchedJob {
                 run_time_ns: watched.run_time(),
+                efficiency: LostTime::of(watched).map(|lost| lost.efficiency()),
                 only_predefined: watched.only_predefined(),
                 gpus: watched.heard().filter_map(|(rank, _)| GpuUse::of(&analysis.sources[0], rank)).collect(),
                 watched,

@@ -12,7 +12,7 @@ const CHART: (u32, u32) = (540, 240);
 
 fn label(across: &Across, x: f64) -> String {
     match across {
-        Across::Seconds(_) => format!("{x} s"),
+        Across::Seconds(..) => format!("{} s", (x * 1e3).round() / 1e3),
         Across::Names(names) => {
             names.get(x.round() as usize).filter(|_| (x - x.round()).abs() < 1e-6).cloned().unwrap_or_default()
         }
@@ -24,6 +24,7 @@ pub fn draw(view: &LineChart) -> io::Result<String> {
     let points = || view.lines.iter().flat_map(|line| &line.points);
     let (last, highest) =
         points().fold((1e-3, 1e-9), |(last, highest): (f64, f64), &(x, y)| (last.max(x), highest.max(y)));
+    let first = if let Across::Seconds(first, _) = view.across { first.min(last - 1e-3) } else { 0.0 };
     let mut draw = || {
         let page = SVGBackend::with_string(&mut svg, CHART).into_drawing_area();
         let mut chart = ChartBuilder::on(&page)
@@ -32,7 +33,7 @@ pub fn draw(view: &LineChart) -> io::Result<String> {
             .margin_right(28)
             .x_label_area_size(24)
             .y_label_area_size(76)
-            .build_cartesian_2d(0.0..last, 0.0..1.1 * highest)?;
+            .build_cartesian_2d(first..last, 0.0..1.1 * highest)?;
         chart
             .configure_mesh()
             .max_light_lines(0)

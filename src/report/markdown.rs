@@ -1,6 +1,6 @@
 use std::io::{self, Write};
 
-use super::text::without_charts;
+use super::text::without_pictures;
 use crate::text::{joined, printable};
 use crate::views::{Block, Grid};
 
@@ -43,7 +43,7 @@ pub fn write(blocks: &[Block], out: &mut dyn Write) -> io::Result<()> {
             inert(&finding.message),
             inert(&finding.advice)
         ),
-        Block::Charts(_) => String::new(),
+        Block::Pictures(_) => String::new(),
     };
-    writeln!(out, "{}", joined(without_charts(blocks).map(render), "\n\n"))
+    writeln!(out, "{}", joined(without_pictures(blocks).map(render), "\n\n"))
 }

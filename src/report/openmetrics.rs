@@ -67,7 +67,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             for (part, share) in [
                 ("collectives", time.collectives),
                 ("point-to-point", time.point_to_point),
-                ("elsewhere", time.outside_calls()),
+                ("elsewhere", time.outside_calls() + time.finalize),
             ] {
                 metrics.set(SHARE, &[&run, &vec![("in", part.into())]], share);
             }

@@ -9,6 +9,7 @@ use crate::model::{Job, Severity};
 use crate::palette::magnitude;
 use crate::text::{abridged, counted, joined, numbered, printable};
 use crate::units::three_digits;
+use crate::views::job_pictures::{ACTIVITIES, RankTimeline, TrafficMatrix};
 
 /// A larger map is binned to this many cells a side, each showing its worst.
 const MAX_CELLS: usize = 64;
@@ -22,9 +23,12 @@ pub fn escaped(text: &str) -> String {
     encode_safe(&printable(text)).into_owned()
 }
 
-fn color(level: f64) -> String {
-    let [red, green, blue] = magnitude(level);
+fn hex([red, green, blue]: [u8; 3]) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
+}
+
+fn color(level: f64) -> String {
+    hex(magnitude(level))
 }
 
 struct Tile {
@@ -112,6 +116,64 @@ pub fn links(job: &Job, map: &LinkMap) -> String {
         ("like its peers", "4 times slower"),
         (&names, &names),
         cells,
+    )
+}
+
+pub fn traffic(matrix: &TrafficMatrix) -> String {
+    let (names, side) = (&matrix.labels, matrix.labels.len());
+    let tile = |index: usize| {
+        let (row, column) = (index / side, index % side);
+        let tip = format!("{} to {}: {}", names[row], names[column], matrix.words(matrix.totals[index]));
+        Some(Tile { column, row, level: matrix.level(row, column)?, tip, value: String::new() })
+    };
+    let scale = [matrix.lowest(), matrix.range.1].map(|total| matrix.words(total));
+    heat_map("Traffic: rows send to columns", (&scale[0], &scale[1]), (names, names), (0..side * side).filter_map(tile))
+}
+
+/// Each row is a stack of its three shares, drawn as one shape for each.
+pub fn timeline(timeline: &RankTimeline) -> String {
+    const WIDTH: f64 = 920.0;
+    const TICKS: usize = 5;
+    let (left, height) = (LETTER_WIDTH * LONGEST_NAME, (400 / timeline.rows.len()).clamp(7, 48));
+    let mut shapes = Vec::new();
+    for (index, row) in timeline.rows.iter().enumerate() {
+        let (bottom, step) = ((index + 1) * height - 1, WIDTH / row.shares.len() as f64);
+        for (activity, (name, color)) in ACTIVITIES.into_iter().enumerate().rev() {
+            let edge = row.shares.iter().map(|shares| {
+                let top =
+                    bottom as f64 - shares.map_or(0.0, |shares| shares[..=activity].iter().sum()) * (height - 1) as f64;
+                format!("V{top:.1}h{step:.2}")
+            });
+            let (edge, fill, tip) = (joined(edge, ""), hex(color), escaped(&row.label));
+            shapes.push(format!(
+                r#"<path d="M{left} {bottom}{edge}V{bottom}z" fill="{fill}"><title>{tip}: {name}</title></path>"#
+            ));
+        }
+        if index.is_multiple_of(LINE_HEIGHT.div_ceil(height)) {
+            let (x, y, label) =
+                (left - 4, bottom - height / 2, escaped(row.label.unicode_truncate(LONGEST_NAME - 1).0));
+            shapes.push(format!(r#"<text x="{x}" y="{y}" text-anchor="end">{label}</text>"#));
+        }
+    }
+    let below = timeline.rows.len() * height + LINE_HEIGHT;
+    shapes.extend((0..=TICKS).map(|tick| {
+        let (x, time) = (left as f64 + WIDTH * tick as f64 / TICKS as f64, timeline.window.part(tick, TICKS).from_ns);
+        format!(r#"<text x="{x}" y="{below}" text-anchor="middle">{time}</text>"#)
+    }));
+    let key = |(index, name): (usize, &str)| {
+        format!(r#"<span style="width:1em;background:{}"></span> {name}"#, hex(ACTIVITIES[index].1))
+    };
+    let binned = if timeline.ranks_a_row > 1 {
+        format!(": the busiest of every {}", timeline.ranks_a_row)
+    } else {
+        String::new()
+    };
+    format!(
+        r#"<figure><figcaption>Ranks against time{binned}</figcaption><svg role="img" width="{}" height="{}">{}</svg><p class="legend">{}</p></figure>"#,
+        left as f64 + WIDTH + 40.0,
+        below + LINE_HEIGHT,
+        shapes.concat(),
+        joined(timeline.legend().into_iter().map(key), " ")
     )
 }
 

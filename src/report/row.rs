@@ -55,9 +55,9 @@ fn six_digits(rate: Bandwidth) -> f64 {
 }
 
 impl Row {
-    /// `None` for a call that is no collective.
+    /// `None` for a call that is neither a collective nor point-to-point.
     fn of_call(call: &CallRow, time: &JobTime, earlier_runs: u32) -> Option<Value> {
-        let workload = call.workload.as_ref()?;
+        let workload = call.workload.as_deref().or(call.is_point_to_point().then_some("point-to-point"))?;
         let bare = || Case {
             samples: Some(call.calls_per_rank()),
             time_ns: call.time_ns,
@@ -138,6 +138,18 @@ impl Row {
             group_times: Vec::new(),
         }
     }
+}
+
+/// What each rank of a watched job has sent to each other. Only the CSV has these, since JSON has them as `watch.traffic`.
+pub fn traffic(analysis: &Analysis) -> impl Iterator<Item = Value> {
+    analysis.sources.iter().flat_map(|source| {
+        source.watched().into_iter().flat_map(|watched| &watched.traffic).map(|pair| {
+            json!({
+                "workload": "traffic", "from_rank": pair.from_rank, "to_rank": pair.to_rank, "samples": pair.messages,
+                "bytes": pair.bytes, "file": source.name, "started": source.profile.started, "label": source.profile.label,
+            })
+        })
+    })
 }
 
 /// Every case that has a time or failed its check, and every link. Runs count on from one file to the next.

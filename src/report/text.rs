@@ -8,7 +8,7 @@ use crate::views::{Block, Grid};
 const WIDTH: usize = 100;
 
 pub fn write(blocks: &[Block], out: &mut dyn Write) -> io::Result<()> {
-    let blocks: Vec<&Block> = without_charts(blocks).collect();
+    let blocks: Vec<&Block> = without_pictures(blocks).collect();
     for (index, block) in blocks.iter().enumerate() {
         let follows_its_kind = matches!(
             (&blocks[..index], block),
@@ -36,16 +36,16 @@ pub fn write(blocks: &[Block], out: &mut dyn Write) -> io::Result<()> {
                 let indented = textwrap::Options::new(WIDTH).initial_indent("    ").subsequent_indent("    ");
                 writeln!(out, "{}", textwrap::fill(&printable(&finding.advice), indented))?;
             }
-            Block::Charts(_) => {}
+            Block::Pictures(_) => {}
         }
     }
     Ok(())
 }
 
-/// A heading that has only charts under it goes too.
-pub fn without_charts(blocks: &[Block]) -> impl Iterator<Item = &Block> {
+/// A heading that has only pictures under it goes too.
+pub fn without_pictures(blocks: &[Block]) -> impl Iterator<Item = &Block> {
     let is_shown = |&index: &usize| {
-        !matches!(&blocks[index..], [Block::Charts(_), ..] | [Block::Heading(_), Block::Charts(_), ..])
+        !matches!(&blocks[index..], [Block::Pictures(_), ..] | [Block::Heading(_), Block::Pictures(_), ..])
     };
     (0..blocks.len()).filter(is_shown).map(|index| &blocks[index])
 }

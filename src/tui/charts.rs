@@ -127,7 +127,7 @@ pub fn lines_of(chart: &LineChart, area: Rect, buffer: &mut Buffer) {
     };
     lines([styled().filter_map(entry).collect()], key, buffer);
     // The many rounds of a timeline would be buried under markers.
-    let is_dense = matches!(chart.across, Across::Seconds(_));
+    let is_dense = matches!(chart.across, Across::Seconds(..));
     let traces: Vec<Trace> = styled()
         .rev()
         .map(|(line, (color, marker))| {
@@ -135,12 +135,15 @@ pub fn lines_of(chart: &LineChart, area: Rect, buffer: &mut Buffer) {
         })
         .collect();
     let x = match &chart.across {
-        Across::Seconds(length) => Axis::seconds(0.0, *length, area.width),
+        &Across::Seconds(first, last) => Axis::seconds(first, last, area.width),
         Across::Names(names) => Axis::named(names.clone()),
     };
     let (unit, cursor) = (chart.unit, chart.marks.last().map(|&(x, _)| x));
     let y = match unit {
-        Unit::Percent => Axis::linear(0.0, 100.0, usize::from(area.height / 3).clamp(2, 4), |value| unit.show(value)),
+        Unit::Percent => {
+            let highest = traces.iter().flat_map(|trace| &trace.points).map(|point| point.y).fold(1.0, f64::max);
+            Axis::linear(0.0, highest.min(100.0), usize::from(area.height / 2).clamp(2, 5), |value| unit.show(value))
+        }
         Unit::Time => value_axis(Metric::Latency, false, &traces, area.height),
         Unit::Rate => value_axis(Metric::Algbw, false, &traces, area.height),
     };

@@ -2,9 +2,11 @@
 
 use crossterm::event::KeyCode::{self, BackTab, Char, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Up};
 
-use super::state::Tab::{self, Compare, Curves, Findings, Gpus, Hosts, Log, Overview, Ranks, Topology, Trend};
+use super::state::Tab::{
+    self, Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobRanks, Log, Overview, Ranks, Timeline, Topology,
+    Traffic, Trend,
+};
 use super::state::{Control, Dashboard};
-use crate::analysis::Analysis;
 
 /// What a key does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +25,14 @@ pub enum Action {
     LogScale,
     Mode,
     Enter,
+    Sort,
+    Reverse,
+    Cursor(i8),
+    Zoom(i8),
+    /// Ends the time window at the cursor, or begins it there.
+    Cut {
+        is_end: bool,
+    },
     Back,
     Filter,
     Pause,
@@ -64,7 +74,9 @@ const fn steering(binding: Binding) -> Binding {
 
 const CHARTS: &[Tab] = &[Overview, Curves];
 const CASES: &[Tab] = &[Overview, Curves, Ranks, Compare];
-const LISTS: &[Tab] = &[Ranks, Topology, Gpus, Findings, Log, Hosts, Trend];
+const LISTS: &[Tab] =
+    &[Ranks, Topology, Gpus, Findings, Log, Hosts, Trend, Diagnosis, Calls, JobRanks, Timeline, Traffic];
+const JOB_LISTS: &[Tab] = &[Diagnosis, Calls, JobRanks, Timeline, Traffic];
 const FAR: isize = isize::MAX / 2;
 
 /// In the footer's order. The first binding that applies takes the key.
@@ -83,6 +95,13 @@ pub const BINDINGS: &[Binding] = &[
         (Home, Action::Row(-FAR)), (Char('g'), Action::Row(-FAR)), (End, Action::Row(FAR)), (Char('G'), Action::Row(FAR)),
     ]),
     key("Enter", "open", "look inside the selection", &[Topology], &[(Enter, Action::Enter)]),
+    key("Enter", "open", "open a call by rank and by caller, or a rank by call and by function", JOB_LISTS, &[(Enter, Action::Enter)]),
+    key("←→", "time", "move the cursor (or h, l)", &[Timeline], &[(Left, Action::Cursor(-1)), (Char('h'), Action::Cursor(-1)), (Right, Action::Cursor(1)), (Char('l'), Action::Cursor(1))]),
+    key("+-", "zoom", "zoom in at the cursor, or out (or the wheel)", &[Timeline], &[(Char('+'), Action::Zoom(1)), (Char('='), Action::Zoom(1)), (Char('-'), Action::Zoom(-1))]),
+    key("[]", "window", "leave out what comes before the cursor, or after it, in all tabs", &[Timeline], &[(Char('['), Action::Cut { is_end: false }), (Char(']'), Action::Cut { is_end: true })]),
+    key("m", "next view", "by site, by function or by size", &[Calls], &[(Char('m'), Action::Mode)]),
+    key("m", "metric", "bytes or messages", &[Traffic], &[(Char('m'), Action::Mode)]),
+    key("o", "sort", "sort by the next column (O: reverse; or click its title)", &[Calls, JobRanks, Traffic], &[(Char('o'), Action::Sort), (Char('O'), Action::Reverse)]),
     key("m", "metric", "busbw, algbw or latency", CHARTS, &[(Char('m'), Action::Metric)]),
     key("m", "metric", "rank by lateness, own time or kernel time", &[Ranks], &[(Char('m'), Action::Mode)]),
     key("m", "next view", "picture, links, device matrix or ring", &[Topology], &[(Char('m'), Action::Mode)]),
@@ -94,30 +113,27 @@ pub const BINDINGS: &[Binding] = &[
     key("t", "table", "the table alone, or the chart", &[Curves], &[(Char('t'), Action::Mode)]),
     key("b", "backend", "next series", &[Ranks], &[(Char('b'), Action::Series(1))]),
     key("y", "log axis", "bandwidth on a log axis", CHARTS, &[(Char('y'), Action::LogScale)]),
-    key("/", "filter", "filter the list", &[Ranks, Gpus, Findings, Log, Hosts], &[(Char('/'), Action::Filter)]),
+    key("/", "filter", "filter the list", &[Ranks, Gpus, Findings, Log, Hosts, Calls, JobRanks], &[(Char('/'), Action::Filter)]),
     steering(key("r", "rerun", "run the same plan again, as a new series", &[], &[(Char('r'), Action::RunAgain)])),
     key("s", "save", "save the profile now", &[], &[(Char('s'), Action::Save)]),
     key("S", "screenshot", "save this screen as SVG", &[], &[(Char('S'), Action::Screenshot)]),
-    key("Esc", "", "back out, clear the filter or release a held size", &[], &[(Esc, Action::Back)]),
-    key("Tab", "", "next tab (Shift-Tab: previous; or its digit)", &[], &[(KeyCode::Tab, Action::Tab(1)), (BackTab, Action::Tab(-1))]),
+    key("Esc", "", "back out, or clear the filter, the time window or a held size", &[], &[(Esc, Action::Back)]),
+    key("Tab", "", "next tab (Shift-Tab: previous; or its digit, or a click)", &[], &[(KeyCode::Tab, Action::Tab(1)), (BackTab, Action::Tab(-1))]),
     key("?", "", "this help", &[], &[(Char('?'), Action::Help)]),
     key("q", "", "quit; a run's profile is saved", &[], &[(Char('q'), Action::Quit)]),
 ];
 
 impl Dashboard {
-    pub(super) fn bindings(&self, analysis: &Analysis) -> impl Iterator<Item = &'static Binding> + use<> {
-        // A watched job's Overview and Ranks are plain lists, as Findings is.
-        let is_list = analysis.subject().watched().is_some() && matches!(self.tab, Overview | Ranks);
-        let (tab, is_steering) = (if is_list { Findings } else { self.tab }, self.control == Control::Steering);
+    pub(super) fn bindings(&self) -> impl Iterator<Item = &'static Binding> + use<> {
+        // What has been opened is a list, whichever tab it was opened from.
+        let tab = if self.opened.is_empty() { self.tab } else { JobRanks };
+        let is_steering = self.control == Control::Steering;
         BINDINGS.iter().filter(move |binding| {
             (binding.tabs.is_empty() || binding.tabs.contains(&tab)) && (is_steering || !binding.needs_job)
         })
     }
 
-    pub(super) fn action_for(&self, code: KeyCode, analysis: &Analysis) -> Option<Action> {
-        self.bindings(analysis)
-            .flat_map(|binding| binding.keys)
-            .find(|(key, _)| *key == code)
-            .map(|&(_, action)| action)
+    pub(super) fn action_for(&self, code: KeyCode) -> Option<Action> {
+        self.bindings().flat_map(|binding| binding.keys).find(|(key, _)| *key == code).map(|&(_, action)| action)
     }
 }

@@ -4,6 +4,7 @@ mod charts;
 mod form;
 mod help;
 mod keys;
+mod mouse;
 mod state;
 mod svg;
 mod tabs;

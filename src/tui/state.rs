@@ -2,19 +2,23 @@
 
 use std::time::{Duration, Instant};
 
-use strum::{Display, VariantArray};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use strum::Display;
 use tui_input::Input;
 
 use super::Theme;
 use super::form::Form;
-use crate::analysis::{Analysis, Metric, Panel, Series, has_enough_runs};
-use crate::model::{Case, CaseId};
-use crate::units::Bytes;
+use super::widgets::grid::{self, Drawn};
+use crate::analysis::{Analysis, Metric, Panel, Series, Source, has_enough_runs};
+use crate::model::{CallPlace, Case, CaseId, Window};
+use crate::units::{Bytes, Rank};
+use crate::views::Table;
 
 const NOTICE_TIME: Duration = Duration::from_secs(8);
 
 /// One page of the dashboard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 pub enum Tab {
     Overview,
     Curves,
@@ -27,15 +31,32 @@ pub enum Tab {
     Log,
     Hosts,
     Trend,
+    // The rest are a job's own.
+    #[strum(serialize = "Overview")]
+    Diagnosis,
+    Calls,
+    #[strum(serialize = "Ranks")]
+    JobRanks,
+    Timeline,
+    Traffic,
 }
 
 impl Tab {
-    /// The tenth is 0, as on the keyboard.
-    pub(super) fn digit(self) -> u32 {
-        (self as u32 + 1) % 10
+    /// In the order of their digits, of which the tenth is 0. A benchmark's tabs keep their digits as they fill during a run.
+    pub(super) fn all(analysis: &Analysis) -> Vec<Self> {
+        use Tab::{
+            Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobRanks, Log, Overview, Ranks, Timeline,
+            Topology, Traffic, Trend,
+        };
+        if analysis.is_of_a_job() {
+            let all =
+                [Diagnosis, Calls, JobRanks, Timeline, Traffic, Findings, Compare, Log, Trend, Gpus, Curves, Topology];
+            return all.into_iter().filter(|tab| tab.has_content(analysis)).collect();
+        }
+        vec![Overview, Curves, Ranks, Topology, Gpus, Findings, Compare, Log, Hosts, Trend]
     }
 
-    /// A tab with nothing to show stays out of the tab bar. Its digit still opens it, and it then says why it is empty.
+    /// A benchmark's tab that has nothing to show is dimmed. Its digit still opens it, and it then says why it is empty.
     pub(super) fn has_content(self, analysis: &Analysis) -> bool {
         match self {
             Self::Gpus => !analysis.launch().job.gpus.is_empty(),
@@ -44,14 +65,32 @@ impl Tab {
             }
             Self::Compare => {
                 analysis.sources.len() > 1
-                    || analysis.subject().watched().is_none()
-                        && analysis.panels.iter().any(|panel| panel.series.len() > 1)
+                    || !analysis.is_of_a_job() && analysis.panels.iter().any(|panel| panel.series.len() > 1)
             }
             Self::Hosts => !analysis.verdicts.is_empty(),
             Self::Trend => has_enough_runs(analysis),
             _ => true,
         }
     }
+}
+
+/// What Enter opens in a job's tabs.
+#[derive(Clone)]
+pub enum Subject {
+    Site(CallPlace),
+    Rank(Rank),
+}
+
+/// Where the last frame has put the things that can be clicked.
+#[derive(Default)]
+pub struct Targets {
+    pub tabs: Vec<(Rect, Tab)>,
+    /// The list whose rows can be selected, and whether its columns sort.
+    pub list: Option<Drawn>,
+    pub is_sortable: bool,
+    /// The timeline's picture, and the lines that each of its rows has.
+    pub timeline: Option<(Rect, f64)>,
+    pub selected: Option<Subject>,
 }
 
 /// Something that takes the keys until it is closed.
@@ -104,6 +143,14 @@ pub struct Dashboard {
     pub(super) rival: usize,
     /// The latest sweep seen, so that a new one can take the selection.
     pub(super) run: u32,
+    /// What has been opened in a job's tab, one for each level of `path` after the first.
+    pub(super) opened: Vec<Subject>,
+    /// The column that the list is sorted by, and whether that is reversed.
+    pub(super) sort: Option<(usize, bool)>,
+    /// The part of a job's run that all tabs show, and the timeline's cursor as a share of that.
+    pub(super) window: Option<Window>,
+    pub(super) cursor: f64,
+    pub(super) targets: Targets,
     notice: Option<(String, Instant)>,
 }
 
@@ -141,8 +188,40 @@ impl Dashboard {
             samples_back: 0,
             matrix: 0,
             rival: 0,
+            opened: Vec::new(),
+            sort: None,
+            window: None,
+            cursor: 0.5,
+            targets: Targets::default(),
             notice: None,
         }
+    }
+
+    /// Of the time window, if one is chosen.
+    pub fn analyse(&mut self, whole: &[Source]) -> Analysis {
+        let (mut sources, run) = (whole.to_vec(), whole[0].watched().map(crate::model::Watched::extent));
+        self.window.take_if(|window| run.is_none_or(|run| window.overlap(run) == run.length()));
+        match self.window.map(|window| sources[0].profile.during(window)) {
+            Some(Ok(part)) => sources[0].profile = part.into(),
+            Some(Err(reason)) => {
+                self.window = None;
+                self.notify(format!("The whole run is shown: {reason}."));
+            }
+            None => {}
+        }
+        Analysis::of(sources)
+    }
+
+    /// Draws the tab's list, sorted as the user has asked. Returns the selected row.
+    pub(super) fn list<Row>(&mut self, mut table: Table<Row>, area: Rect, buffer: &mut Buffer) -> Option<Row> {
+        if let Some((index, is_reversed)) = self.sort.filter(|&(index, _)| index < table.columns.len()) {
+            table.sort(index, is_reversed);
+            let column = &mut table.columns[index];
+            column.title.push(if column.is_number == is_reversed { '▲' } else { '▼' });
+        }
+        let selected = self.row(table.rows.len());
+        (self.targets.list, self.targets.is_sortable) = (Some(grid::show(&table, Some(selected), area, buffer)), true);
+        table.rows.into_iter().nth(selected)
     }
 
     pub fn notify(&mut self, notice: String) {

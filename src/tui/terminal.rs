@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::Duration;
 
-use crossterm::event::{Event, KeyEvent};
+use crossterm::event::{Event, MouseEventKind};
+use crossterm::style::Print;
 use crossterm::terminal::{Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
 use crossterm::{cursor, execute};
 use ratatui::backend::CrosstermBackend;
@@ -16,6 +17,10 @@ use ratatui::{Terminal, TerminalOptions, Viewport};
 use rustix::process::{Signal, kill_current_process_group};
 use signal_hook::consts::SIGCONT;
 
+/// Reports of clicks and of the wheel. crossterm's command would also ask for every move of the pointer.
+const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
+const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
+
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
 type Output = Terminal<CrosstermBackend<BufWriter<Stdout>>>;
@@ -23,7 +28,7 @@ type Output = Terminal<CrosstermBackend<BufWriter<Stdout>>>;
 /// The terminal while the dashboard has it.
 pub struct Screen {
     output: Option<(Output, Rect)>,
-    keys: Option<Receiver<KeyEvent>>,
+    keys: Option<Receiver<Event>>,
     /// Set by SIGCONT. While the process was stopped, a shell had the terminal.
     was_continued: Arc<AtomicBool>,
 }
@@ -37,14 +42,15 @@ pub fn stdout_size() -> Option<Rect> {
 fn take() -> io::Result<()> {
     TAKEN.store(true, Ordering::SeqCst);
     crossterm::terminal::enable_raw_mode()?;
-    execute!(io::stdout(), EnterAlternateScreen)
+    execute!(io::stdout(), EnterAlternateScreen, Print(MOUSE_ON))
 }
 
 fn give_back() {
     if TAKEN.swap(false, Ordering::SeqCst) {
         // A terminal that has hung up needs no restoring.
         let _ = crossterm::terminal::disable_raw_mode();
-        let _ = execute!(io::stdout(), crossterm::style::ResetColor, LeaveAlternateScreen, cursor::Show);
+        let _ =
+            execute!(io::stdout(), Print(MOUSE_OFF), crossterm::style::ResetColor, LeaveAlternateScreen, cursor::Show);
     }
 }
 
@@ -56,7 +62,7 @@ impl Screen {
         if !with_keys {
             // Scrolls what was on the screen into its history.
             let rows = stdout_size().map_or(0, |area| area.height);
-            execute!(io::stdout(), crossterm::style::Print("\n".repeat(rows.into())))?;
+            execute!(io::stdout(), Print("\n".repeat(rows.into())))?;
             return Ok(screen);
         }
         let report_panic = std::panic::take_hook();
@@ -68,10 +74,8 @@ impl Screen {
         let (sender, keys) = sync_channel(64);
         std::thread::spawn(move || {
             while let Ok(event) = crossterm::event::read() {
-                if let Event::Key(key) = event
-                    && key.is_press()
-                    && sender.send(key).is_err()
-                {
+                let is_mouse = event.as_mouse_event().is_some_and(|mouse| !matches!(mouse.kind, MouseEventKind::Up(_)));
+                if (event.is_key_press() || is_mouse) && sender.send(event).is_err() {
                     break;
                 }
             }
@@ -80,7 +84,8 @@ impl Screen {
         Ok(screen)
     }
 
-    pub fn next_key(&self, patience: Duration) -> Option<KeyEvent> {
+    /// A key, a click or a turn of the wheel.
+    pub fn next_input(&self, patience: Duration) -> Option<Event> {
         match self.keys.as_ref().map(|keys| keys.recv_timeout(patience)) {
             Some(Ok(key)) => return Some(key),
             Some(Err(std::sync::mpsc::RecvTimeoutError::Timeout)) => {}
@@ -135,7 +140,7 @@ impl Drop for Screen {
         // ratatui's own drop prints, and so panics, when the terminal has hung up.
         std::mem::forget(self.output.take());
         if self.keys.is_none() {
-            let _ = execute!(io::stdout(), crossterm::style::Print("\n"));
+            let _ = execute!(io::stdout(), Print("\n"));
         }
         give_back();
     }

@@ -9,7 +9,7 @@ use crate::palette;
 use crate::text::ascii_twin;
 use crate::views::Tone;
 
-const fn rgb([red, green, blue]: [u8; 3]) -> Color {
+pub const fn rgb([red, green, blue]: [u8; 3]) -> Color {
     Color::Rgb(red, green, blue)
 }
 

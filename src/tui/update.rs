@@ -1,14 +1,14 @@
 //! What a key does.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use strum::VariantArray;
 
 use super::form::Form;
 use super::keys::Action;
 use super::state::{Control, Dashboard, Overlay, Tab};
 use super::widgets::line_editor;
 use crate::analysis::{Analysis, Metric};
-use crate::model::{Activity, Command};
+use crate::model::{Activity, Command, Window};
+use crate::units::Nanos;
 
 /// What the dashboard cannot do by itself.
 #[derive(Debug, PartialEq)]
@@ -16,6 +16,8 @@ pub enum Request {
     Steer(Command),
     /// Analyse again with this launch chosen; `None` is the latest.
     ShowLaunch(Option<usize>),
+    /// The time window has changed.
+    Analyse,
     Save,
     Screenshot,
     /// A watched job goes on after this.
@@ -40,14 +42,15 @@ impl Dashboard {
             _ => {}
         }
         self.dismiss_notice();
+        self.keep_to_its_tabs(analysis);
         if let Some(overlay) = self.overlay.take() {
             return self.press_in(overlay, key);
         }
         if let Some(digit) = key.code.as_char().and_then(|symbol| symbol.to_digit(10)) {
-            self.open(*Tab::VARIANTS.iter().find(|tab| tab.digit() == digit)?);
+            self.open(*Tab::all(analysis).get((digit as usize + 9) % 10)?);
             return None;
         }
-        self.act(self.action_for(key.code, analysis)?, analysis)
+        self.act(self.action_for(key.code)?, analysis)
     }
 
     /// Moves the selection to a sweep that has just been planned.
@@ -65,9 +68,17 @@ impl Dashboard {
         }
     }
 
-    fn open(&mut self, tab: Tab) {
-        (self.tab, self.mode) = (tab, 0);
-        self.path = vec![0];
+    /// A job and a benchmark begin with different tabs, and a job's can go.
+    pub(super) fn keep_to_its_tabs(&mut self, analysis: &Analysis) {
+        let tabs = Tab::all(analysis);
+        if !tabs.contains(&self.tab) {
+            self.open(tabs[0]);
+        }
+    }
+
+    pub(super) fn open(&mut self, tab: Tab) {
+        (self.tab, self.mode, self.sort) = (tab, 0, None);
+        (self.path, self.opened) = (vec![0], Vec::new());
         self.filter.reset();
     }
 
@@ -101,13 +112,45 @@ impl Dashboard {
         None
     }
 
-    fn act(&mut self, action: Action, analysis: &Analysis) -> Option<Request> {
+    fn move_window(&mut self, action: Action, analysis: &Analysis) -> Option<Request> {
+        /// Less than this has too few samples to show anything.
+        const MIN_STEPS: u64 = 4;
+        let watched = analysis.sources[0].watched()?;
+        let (shown, chosen) =
+            (watched.extent(), self.window.unwrap_or(Window { from_ns: Nanos(0), to_ns: Nanos(u64::MAX) }));
+        let at = |share: f64| Nanos((shown.from_ns.0 as f64 + share * shown.length().0 as f64).max(0.0) as u64);
+        let around = |factor: f64| Window {
+            from_ns: at(self.cursor * (1.0 - factor)),
+            to_ns: at(self.cursor + (1.0 - self.cursor) * factor),
+        };
+        let window = match action {
+            // Past the edge, the window moves along.
+            Action::Cursor(step) => {
+                let moved = self.cursor + f64::from(step) / 40.0;
+                self.cursor = moved.clamp(0.0, 1.0);
+                let shift = Some(f64::from(step) / 4.0).filter(|_| !(-1e-6..1.0 + 1e-6).contains(&moved))?;
+                self.window.map(|_| Window { from_ns: at(shift), to_ns: at(shift + 1.0) })?
+            }
+            Action::Zoom(1) => around(0.5),
+            Action::Zoom(_) => Window { from_ns: at(-0.5), to_ns: at(1.5) },
+            Action::Cut { is_end: true } => Window { to_ns: at(self.cursor), ..chosen },
+            _ => Window { from_ns: at(self.cursor), ..chosen },
+        };
+        self.window = Some(Some(window).filter(|window| {
+            window.overlap(shown).0 >= (MIN_STEPS * watched.step_ns.0).min(shown.length().0 / 4 * 3)
+        })?);
+        Some(Request::Analyse)
+    }
+
+    pub(super) fn act(&mut self, action: Action, analysis: &Analysis) -> Option<Request> {
         let (profile, selection) = (analysis.subject(), self.selection(analysis));
         let steer = |command| Some(Request::Steer(command));
         match action {
             Action::Tab(step) => {
-                let after = |steps: isize| Tab::VARIANTS[wrapped(self.tab as usize, steps * step, Tab::VARIANTS.len())];
-                self.open((1..=Tab::VARIANTS.len() as isize).map(after).find(|tab| tab.has_content(analysis))?);
+                let tabs = Tab::all(analysis);
+                let place = tabs.iter().position(|&tab| tab == self.tab)?;
+                let after = |steps: isize| tabs[wrapped(place, steps * step, tabs.len())];
+                self.open((1..=tabs.len() as isize).map(after).find(|tab| tab.has_content(analysis))?);
             }
             Action::Size(step) => {
                 let selection = selection?;
@@ -132,7 +175,7 @@ impl Dashboard {
                 };
             }
             Action::LogScale => self.log_scale ^= true,
-            Action::Mode => self.mode += 1,
+            Action::Mode => (self.mode, self.sort) = (self.mode + 1, None),
             Action::Gauge => self.gauge += 1,
             Action::Moment(step) => self.samples_back = self.samples_back.saturating_add_signed(step),
             Action::Rival => self.rival += 1,
@@ -141,9 +184,24 @@ impl Dashboard {
                 let earlier = (0..analysis.sources[0].launch_index()).rfind(|&index| profile.launch(index).has_job());
                 return Some(Request::ShowLaunch(earlier));
             }
-            Action::Enter => self.path.push(0),
+            Action::Enter => {
+                if self.tab != Tab::Topology {
+                    self.opened.push(self.targets.selected.take()?);
+                    self.filter.reset();
+                }
+                self.path.push(0);
+                self.sort = None;
+            }
+            Action::Sort => {
+                let (next, columns) =
+                    (self.sort.map_or(0, |(column, _)| column + 1), self.targets.list.as_ref()?.titles.len());
+                self.sort = (next < columns).then_some((next, false));
+            }
+            Action::Reverse => self.sort.as_mut()?.1 ^= true,
+            Action::Cursor(_) | Action::Zoom(_) | Action::Cut { .. } => return self.move_window(action, analysis),
             Action::Back if !self.filter.value().is_empty() => self.filter.reset(),
-            Action::Back if self.path.len() > 1 => _ = self.path.pop(),
+            Action::Back if self.path.len() > 1 => _ = (self.path.pop(), self.opened.pop(), self.sort.take()),
+            Action::Back if self.window.take().is_some() => return Some(Request::Analyse),
             Action::Back => return profile.held_case.and(steer(Command::Release)),
             Action::Filter => self.overlay = Some(Overlay::Filter),
             Action::Pause if profile.activity == Activity::Idle => {

@@ -4,10 +4,9 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Widget, Wrap};
-use strum::VariantArray;
 
 use super::keys::Action;
-use super::state::{Control, Dashboard, Overlay, Tab};
+use super::state::{Control, Dashboard, Overlay, Tab, Targets};
 use super::theme::{self, ACCENT, FRAME, GOOD, MUTED, PLAIN, SELECTED, STRONG};
 use super::widgets::{bar, clipped, line_editor, lines, popup};
 use super::{help, tabs};
@@ -20,6 +19,8 @@ const SMALLEST: (u16, u16) = (60, 15);
 impl Dashboard {
     pub fn draw(&mut self, analysis: &Analysis, buffer: &mut Buffer) {
         let screen = buffer.area;
+        self.keep_to_its_tabs(analysis);
+        self.targets = Targets::default();
         if screen.width < SMALLEST.0 || screen.height < SMALLEST.1 {
             self.draw_headline_only(analysis, buffer);
         } else {
@@ -34,17 +35,20 @@ impl Dashboard {
                 .map(|rows| if rows == 0 { Constraint::Fill(1) } else { Constraint::Length(rows) });
             let [header, tab_bar, body, message, footer] = Layout::vertical(heights).areas(screen);
             self.draw_header(analysis, header, buffer);
-            self.tab_bar(analysis, tab_bar.width).render(tab_bar, buffer);
+            self.draw_tab_bar(analysis, tab_bar, buffer);
             tabs::draw(self, analysis, body, buffer);
-            if notice.is_empty() {
-                top_finding(analysis, message.width).render(message, buffer);
-            } else {
+            if !notice.is_empty() {
                 Paragraph::new(notice.iter().map(|line| Line::styled(format!(" {line}"), ACCENT)).collect::<Vec<_>>())
                     .render(message, buffer);
+            } else if self.tab != Tab::Diagnosis {
+                top_finding(analysis, message.width).render(message, buffer);
             }
             self.footer(analysis, footer.width).render(footer, buffer);
+            let (tab, opened, bindings) = (self.tab, self.opened.last().cloned(), self.bindings());
             match &mut self.overlay {
-                Some(Overlay::Help(scroll)) => *scroll = help::draw(*scroll, screen, buffer),
+                Some(Overlay::Help(scroll)) => {
+                    *scroll = help::draw(tab, opened.as_ref(), bindings, *scroll, screen, buffer)
+                }
                 Some(Overlay::Form(form)) => form.draw(screen, buffer),
                 Some(Overlay::Quit) => ask_about_the_job(screen, buffer),
                 Some(Overlay::Filter) | None => {}
@@ -90,7 +94,11 @@ impl Dashboard {
             .map(|software| printable(&software.versions()))
             .filter(|text| is_wide && !text.is_empty());
         if status.cases > 0 || profile.watched().is_some() && !profile.is_empty() {
-            for fact in [Some(status.extent.clone()), launch, timing, library].into_iter().flatten() {
+            let window = source
+                .watched()
+                .and_then(|watched| watched.window)
+                .map(|window| format!("{} to {} only", window.from_ns, window.to_ns));
+            for fact in [window, Some(status.extent.clone()), launch, timing, library].into_iter().flatten() {
                 left.extend([Span::styled(" · ", FRAME), Span::raw(fact)]);
             }
         }
@@ -117,12 +125,14 @@ impl Dashboard {
         right.render(area, buffer);
     }
 
-    fn tab_bar(&self, analysis: &Analysis, width: u16) -> Line<'static> {
+    fn draw_tab_bar(&mut self, analysis: &Analysis, area: Rect, buffer: &mut Buffer) {
         let troubles = analysis.findings.iter().filter(|finding| finding.severity > Severity::Info).count();
         let failing = analysis.verdicts.iter().filter(|host| host.verdict == HostStatus::Fail).count();
-        let bar = |padding: &str, letters: usize| {
-            let mut spans = vec![Span::raw(if padding.is_empty() { " " } else { "" })];
-            for &tab in Tab::VARIANTS.iter().filter(|&&tab| tab == self.tab || tab.has_content(analysis)) {
+        let mut tabs: Vec<(Tab, bool)> =
+            Tab::all(analysis).into_iter().map(|tab| (tab, tab == self.tab || tab.has_content(analysis))).collect();
+        while tabs.pop_if(|(_, has_content)| !*has_content).is_some() {}
+        let labels = |padding: &str, letters: usize| -> Vec<Line> {
+            let label = |(index, &(tab, has_content)): (usize, &(Tab, bool))| {
                 let is_open = tab == self.tab;
                 let name: String = tab.to_string().chars().take(if is_open { usize::MAX } else { letters }).collect();
                 let count = match tab {
@@ -131,22 +141,31 @@ impl Dashboard {
                     _ => 0,
                 };
                 let badge = if count > 0 { format!("({count})") } else { String::new() };
-                spans.push(Span::styled(
-                    format!("{padding}{} ", tab.digit()),
-                    if is_open { ACCENT.patch(SELECTED) } else { MUTED },
-                ));
-                spans.push(Span::styled(
-                    format!("{name}{badge}{padding}"),
-                    if is_open { ACCENT.patch(SELECTED) } else { PLAIN },
-                ));
-                spans.push(Span::raw(" "));
-            }
-            Line::from(spans)
+                let digit = if index < 10 { format!("{} ", (index + 1) % 10) } else { String::new() };
+                let styles = if is_open {
+                    [ACCENT.patch(SELECTED); 2]
+                } else {
+                    [MUTED, if has_content { PLAIN } else { FRAME }]
+                };
+                Line::from(vec![
+                    Span::styled(format!("{padding}{digit}"), styles[0]),
+                    Span::styled(format!("{name}{badge}{padding}"), styles[1]),
+                ])
+            };
+            tabs.iter().enumerate().map(label).collect()
         };
-        let mut fitting = [bar(" ", usize::MAX), bar("", usize::MAX), bar("", 5), bar("", 3)]
-            .into_iter()
-            .filter(|line| line.width() <= width.into());
-        fitting.next().unwrap_or_else(|| bar("", 2))
+        let fits =
+            |labels: &Vec<Line>| labels.iter().map(|label| label.width() + 1).sum::<usize>() <= area.width.into();
+        let choices =
+            [(" ", usize::MAX), ("", usize::MAX), ("", 5), ("", 3)].map(|(padding, letters)| labels(padding, letters));
+        let labels = choices.into_iter().find(fits).unwrap_or_else(|| labels("", 2));
+        let mut x = area.x + u16::from(!labels[0].to_string().starts_with(' '));
+        for (label, (tab, _)) in labels.into_iter().zip(tabs) {
+            let place = Rect { x, width: label.width() as u16, ..area }.intersection(area);
+            x = x.saturating_add(label.width() as u16 + 1);
+            label.render(place, buffer);
+            self.targets.tabs.push((place, tab));
+        }
     }
 
     fn footer(&self, analysis: &Analysis, width: u16) -> Line<'static> {
@@ -173,7 +192,10 @@ impl Dashboard {
         if self.path.len() > 1 || !self.filter.value().is_empty() {
             line.extend(hint("Esc", if self.filter.value().is_empty() { "back" } else { "clear filter" }));
         }
-        for binding in self.bindings(analysis).filter(|binding| !binding.hint.is_empty()) {
+        if self.window.is_some() && line.spans.is_empty() {
+            line.extend(hint("Esc", "whole run"));
+        }
+        for binding in self.bindings().filter(|binding| !binding.hint.is_empty()) {
             if binding.keys[0].1 == Action::Launch && analysis.subject().launches.len() < 2 {
                 continue;
             }

@@ -10,8 +10,8 @@ const MAX_HOSTS: usize = 4;
 
 /// What a chart's horizontal axis is.
 pub enum Across {
-    /// Into a run of this length.
-    Seconds(f64),
+    /// Into a run, from the first to the second.
+    Seconds(f64, f64),
     /// One for each whole number from 0.
     Names(Vec<String>),
 }
@@ -38,7 +38,7 @@ fn by_name(title: String, unit: Unit, values: impl Iterator<Item = (String, f64)
 }
 
 fn over_the_run(analysis: &Analysis, title: String, unit: Unit, lines: Vec<Line>) -> LineChart {
-    let across = Across::Seconds(analysis.subject().elapsed_ns.0 as f64 / 1e9);
+    let across = Across::Seconds(0.0, analysis.subject().elapsed_ns.0 as f64 / 1e9);
     LineChart { title, unit, across, lines, marks: Vec::new() }
 }
 
@@ -83,5 +83,7 @@ pub fn shares(analysis: &Analysis, watched: &Watched, rank: Option<Rank>) -> Lin
     let title = rank.map_or("Share of time".into(), |rank| format!("Share of time: {}", launch.job.locate(&[rank])));
     let lines = shares_over_time(watched, launch, rank).into_iter();
     let lines = lines.map(|(name, points)| Line { name: Some(name.into()), points }).collect();
-    over_the_run(analysis, title, Unit::Percent, lines)
+    let run = watched.extent();
+    let across = Across::Seconds(run.from_ns.0 as f64 / 1e9, run.to_ns.0 as f64 / 1e9);
+    LineChart { title, unit: Unit::Percent, across, lines, marks: Vec::new() }
 }

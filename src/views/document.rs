@@ -1,6 +1,7 @@
 //! What a report for people says, apart from how a format writes it. All strings are plain text.
 
 use super::charts::LineChart;
+use super::job_pictures::{RankTimeline, TrafficMatrix};
 use super::table::{Grid, Table};
 use crate::model::Finding;
 use crate::text::counted;
@@ -15,7 +16,20 @@ pub enum Block {
     Table(Grid),
     Finding(Finding),
     /// Formats without pictures leave these out.
-    Charts(Vec<LineChart>),
+    Pictures(Vec<Picture>),
+}
+
+/// Something that is drawn.
+pub enum Picture {
+    Lines(LineChart),
+    Timeline(RankTimeline),
+    Traffic(TrafficMatrix),
+}
+
+impl Block {
+    pub fn charts(charts: impl IntoIterator<Item = LineChart>) -> Self {
+        Self::Pictures(charts.into_iter().map(Picture::Lines).collect())
+    }
 }
 
 /// How much of its long tables a report shows.
@@ -56,7 +70,7 @@ impl<Row> Table<'_, Row> {
 pub fn section(heading: &str, blocks: impl IntoIterator<Item = Block>) -> Vec<Block> {
     let is_empty = |block: &Block| match block {
         Block::List(items) => items.is_empty(),
-        Block::Charts(charts) => charts.is_empty(),
+        Block::Pictures(pictures) => pictures.is_empty(),
         _ => false,
     };
     let mut blocks: Vec<Block> = blocks.into_iter().filter(|block| !is_empty(block)).collect();

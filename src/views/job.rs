@@ -1,124 +1,102 @@
-//! A watched job: where its time went, its calls, its ranks and its messages.
+//! A watched job: how efficient it is, where its time went, and the sections of its report.
 
-use super::charts;
-use super::document::{Block, Detail, section};
-use super::table::{Cell, Table, Tone};
-use crate::analysis::{Analysis, GpuUse, JobTime, Source, benchmark_time};
-use crate::model::{CallRow, Job, Traffic, Watched, WatchedRank};
-use crate::text::{joined, percent};
-use crate::units::{Nanos, Rank};
+use super::document::{Block, Detail, Picture, section};
+use super::{charts, job_pictures, job_tables};
+use crate::analysis::{Analysis, CallTotals, JobTime, LostTime, Source};
+use crate::model::{Job, Watched};
+use crate::text::{counted, joined, percent};
+use crate::units::Nanos;
 
-pub const CALLS: &str = "Calls by total time";
-pub const RANKS: &str = "Ranks, the busiest first";
+/// Of the pictures in a report.
+const PICTURE_COLUMNS: usize = 120;
+const PICTURE_ROWS: usize = 64;
+
+fn jobs(analysis: &Analysis) -> Vec<(&Source, &Watched)> {
+    let jobs = analysis.sources.iter().filter_map(|source| Some((source, source.watched()?)));
+    jobs.filter(|(_, watched)| watched.heard().next().is_some()).collect()
+}
+
+/// What follows the verdict, where the report is of one job.
+pub fn opening(analysis: &Analysis) -> Option<Block> {
+    let [(_, watched)] = jobs(analysis)[..] else { return None };
+    Some(Block::Paragraph(headline(watched)))
+}
+
+/// `solver: 7.61 s on 64 ranks. Parallel efficiency 66%.`
+pub fn headline(watched: &Watched) -> String {
+    let name = watched.program.as_deref().unwrap_or("The job");
+    let window = watched.window.map(|window| format!(", from {} to {} of its run", window.from_ns, window.to_ns));
+    let efficiency =
+        LostTime::of(watched).map(|lost| format!(" Parallel efficiency {}.", percent(lost.efficiency().parallel)));
+    let (time, ranks) = (watched.run_time().unwrap_or_default(), counted(watched.ranks.len(), "rank"));
+    format!("{name}: {time} on {ranks}{}.{}", window.unwrap_or_default(), efficiency.unwrap_or_default())
+}
 
 /// For each watched job among the sources.
 pub fn blocks(analysis: &Analysis, detail: Detail) -> Vec<Block> {
-    let jobs: Vec<(&Source, &Watched)> =
-        analysis.sources.iter().filter_map(|source| Some((source, source.profile.watched()?))).collect();
+    let jobs = jobs(analysis);
     // With several jobs the comparison is the answer, and each job's own tables only add to it.
     let detail = if jobs.len() > 1 && detail == Detail::Usual { Detail::Summary } else { detail };
-    let has_tables = detail == Detail::All || !analysis.has_many_files();
     let mut blocks = Vec::new();
-    for &(source, watched) in jobs.iter().filter(|(_, watched)| watched.heard().next().is_some()) {
+    for &(source, watched) in &jobs {
         let (time, job) = (JobTime::of(watched), &source.launch().job);
         let of = if jobs.len() > 1 { format!(" in {}", source.name) } else { String::new() };
-        let chart =
-            (jobs.len() == 1).then(|| charts::shares(analysis, watched, None)).filter(|chart| !chart.lines.is_empty());
-        let said = [Block::Paragraph(sentence(watched, &time, job)), Block::Charts(Vec::from_iter(chart))];
-        blocks.extend(section(&format!("Where the time went{of}"), said));
-        if !has_tables {
+        let mut add = |heading: &str, parts: Vec<Block>| blocks.extend(section(&format!("{heading}{of}"), parts));
+        let mut said = vec![Block::Paragraph(sentence(watched, &time, job))];
+        said.extend(LostTime::of(watched).and_then(|lost| job_tables::losses(&lost).block()));
+        if jobs.len() == 1 {
+            let chart = Some(charts::shares(analysis, watched, None)).filter(|chart| !chart.lines.is_empty());
+            let timeline = job_pictures::timeline(watched, job, PICTURE_COLUMNS, PICTURE_ROWS).map(Picture::Timeline);
+            let traffic = job_pictures::traffic(watched, job, PICTURE_ROWS, false).map(Picture::Traffic);
+            said.push(Block::Pictures([timeline, chart.map(Picture::Lines), traffic].into_iter().flatten().collect()));
+        }
+        add("Where the time went", said);
+        if detail != Detail::All && analysis.has_many_files() {
             continue;
         }
-        let calls = calls(analysis, &time, &watched.calls).shortened(detail, "row");
-        blocks.extend(section(&format!("{CALLS}{of}"), calls));
-        let ranks = ranks(source, watched, watched.busiest_first()).shortened(detail, "rank");
-        blocks.extend(section(&format!("{RANKS}{of}"), ranks));
-        blocks.extend(section(
-            &format!("Messages, the largest total first{of}"),
-            traffic(watched, job).shortened(detail, "pair"),
-        ));
+        add(job_tables::CALLS, job_tables::calls(analysis, &time, &watched.calls).shortened(detail, "row"));
+        if detail != Detail::Summary {
+            let [by_function, by_site] = [CallTotals::by_function, CallTotals::by_site].map(|add_up| add_up(watched));
+            add(job_tables::FUNCTIONS, job_tables::totals(&time, &by_function).shortened(detail, "function"));
+            add(job_tables::SITES, job_tables::totals(&time, &by_site).with_callers().shortened(detail, "site"));
+        }
+        add(job_tables::RANKS, job_tables::ranks(source, watched, watched.busiest_first()).shortened(detail, "rank"));
+        if let Some(&(number, rank)) = watched.busiest_first().first().filter(|_| detail != Detail::Summary) {
+            let heading = format!("Functions of the busiest rank, {}", job.locate(&[number]));
+            add(
+                &heading,
+                job_tables::hot(rank)
+                    .shortened(if detail == Detail::All { detail } else { Detail::Summary }, "function"),
+            );
+        }
+        if detail != Detail::Summary || watched.is_mostly_nccl() {
+            add(
+                &job_tables::of_whole_run(job_tables::MESSAGES, watched),
+                job_tables::traffic(&watched.traffic, job).shortened(detail, "pair"),
+            );
+        }
     }
     blocks
 }
 
-/// What the time in no call is called.
-pub fn outside(watched: &Watched) -> &'static str {
-    if watched.is_mostly_nccl() { "outside NCCL" } else { "outside MPI" }
-}
-
-fn sentence(watched: &Watched, time: &JobTime, job: &Job) -> String {
-    let mut sentence = format!(
-        "Of {}, the mean rank spent {} in collectives, {} in point-to-point calls and {} {}.",
+pub fn sentence(watched: &Watched, time: &JobTime, job: &Job) -> String {
+    let polling =
+        watched.heard().map(|(_, rank)| rank.polling_ns.0 as f64).sum::<f64>() / watched.heard().count().max(1) as f64;
+    let polling = Some(time.share_of(Nanos(polling as u64))).filter(|&share| share >= 0.005);
+    let sentence = format!(
+        "Of {}, the mean rank spent {} in collectives, {} in point-to-point calls{}{} and {} {}.",
         time.span,
         percent(time.collectives),
         percent(time.point_to_point),
+        polling.map(|share| format!(" ({} polling)", percent(share))).unwrap_or_default(),
+        if time.finalize >= 0.005 { format!(", {} in MPI_Finalize", percent(time.finalize)) } else { String::new() },
         percent(time.outside_calls()),
-        outside(watched)
+        job_tables::outside(watched)
     );
-    if time.waiting > Nanos(0) {
-        sentence = format!("{sentence} It waited {} for the last rank to arrive in collectives.", time.waiting);
-    }
-    joined([sentence].into_iter().chain(last_to_arrive(time, job)), " ")
-}
-
-pub fn last_to_arrive(time: &JobTime, job: &Job) -> Option<String> {
-    time.last
-        .map(|(rank, share)| format!("Last in {} of the sampled collectives: {}.", percent(share), job.locate(&[rank])))
-}
-
-pub fn calls<'a>(
-    analysis: &'a Analysis,
-    time: &'a JobTime,
-    rows: impl IntoIterator<Item = &'a CallRow>,
-) -> Table<'a, &'a CallRow> {
-    let has_benchmark = analysis.sources.iter().any(|source| source.profile.watched().is_none());
-    Table::of(rows)
-        .words("call", |row| row.function.clone())
-        .numbers("size", |row| row.size_text())
-        .numbers("calls", |row| row.calls_per_rank().to_string())
-        .numbers("total", |row| Cell::toned(time.of_callers(row, row.total_ns), Tone::Strong))
-        .numbers("share", |row| percent(time.share_of(time.of_callers(row, row.total_ns))))
-        .numbers("waiting", |row| row.waiting_ns.map(|waiting| time.of_callers(row, waiting)))
-        .numbers("a call", |row| time.of_one_call(row))
-        .numbers("benchmark", move |row| has_benchmark.then(|| benchmark_time(analysis, row)))
-        .if_any()
-        .numbers("busbw", |row| row.case().and_then(|case| case.busbw()))
-        .words("communicator", |row| row.communicator.clone())
-        .words("site", |row| row.site.clone())
-}
-
-/// A rank's number, and its totals.
-pub type RankRow<'a> = (Rank, &'a WatchedRank);
-
-pub fn ranks<'a>(source: &'a Source, watched: &Watched, rows: Vec<RankRow<'a>>) -> Table<'a, RankRow<'a>> {
-    let gpu = |&(number, _): &RankRow| GpuUse::of(source, number);
-    let throttled = |gpu: GpuUse| match &gpu.throttled_by[..] {
-        [] => gpu.sm_clock_mhz.map(|_| "no".into()),
-        reasons => Some(format!("{} ({})", percent(gpu.throttled_share), joined(reasons, ", "))),
-    };
-    Table::of(rows)
-        .numbers("rank", |&(number, _)| number)
-        .words("host", |&(number, _)| source.launch().job.host_name(number).map(String::from))
-        .numbers(outside(watched), |(_, rank)| Cell::toned(percent(rank.outside_calls()), Tone::Strong))
-        .numbers("collectives", |(_, rank)| percent(rank.shares()[0]))
-        .numbers("point-to-point", |(_, rank)| percent(rank.shares()[1]))
-        .numbers("arrives last", |(_, rank)| rank.last_share().map(percent))
-        .numbers("GPU", move |row| Some(gpu(row)?.gpu))
-        .if_any()
-        .numbers("use", move |row| Some(format!("{}%", gpu(row)?.utilisation_percent?)))
-        .if_any()
-        .numbers("clock", move |row| Some(format!("{} MHz", gpu(row)?.sm_clock_mhz?)))
-        .if_any()
-        .numbers("throttled", move |row| throttled(gpu(row)?))
-        .if_any()
-        .numbers("calls", |(_, rank)| rank.calls)
-        .words("doing", |(_, rank)| rank.doing.clone())
-}
-
-fn traffic<'a>(watched: &'a Watched, job: &'a Job) -> Table<'a, &'a Traffic> {
-    Table::of(&watched.traffic)
-        .words("from", |pair| job.locate(&[pair.from_rank]))
-        .words("to", |pair| job.locate(&[pair.to_rank]))
-        .numbers("messages", |pair| pair.messages)
-        .numbers("total", |pair| pair.bytes)
+    let waiting = (time.waiting > Nanos(0)).then(|| format!("It waited {} for other ranks.", time.waiting));
+    let last = time.last.map(|(rank, share)| {
+        format!("Last in {} of the sampled collectives: {}.", percent(share), job.locate(&[rank]))
+    });
+    // Who arrives last may only have waited elsewhere, which the diagnosis knows.
+    joined([Some(sentence), waiting, last.filter(|_| watched.delays.is_empty())].into_iter().flatten(), " ")
 }

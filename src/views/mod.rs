@@ -7,12 +7,14 @@ mod document;
 mod facts;
 pub mod hosts;
 pub mod job;
+pub mod job_pictures;
+pub mod job_tables;
 pub mod links;
 pub mod report;
 mod table;
 pub mod trend;
 mod verdict;
 
-pub use document::{Block, Detail, section};
-pub use table::{Cell, Grid, Table, Tone};
+pub use document::{Block, Detail, Picture, section};
+pub use table::{Cell, Column, Grid, Table, Tone};
 pub use verdict::{LEFT_OUT, verdict};

@@ -28,6 +28,7 @@ pub fn document(analysis: &Analysis, detail: Detail) -> Vec<Block> {
 pub fn opening(analysis: &Analysis, detail: Detail) -> Vec<Block> {
     let (leading, others) = split_findings(analysis);
     let mut blocks = vec![verdict_line(analysis)];
+    blocks.extend(job::opening(analysis));
     blocks.extend(leading.into_iter().cloned().map(Block::Finding));
     let more = others.iter().filter(|finding| finding.severity > Severity::Info).count();
     if more > 0 {
@@ -38,7 +39,7 @@ pub fn opening(analysis: &Analysis, detail: Detail) -> Vec<Block> {
     blocks.extend(who_wins(analysis));
     blocks.extend(trend::blocks(&trends(analysis)));
     blocks.extend(job::blocks(analysis, detail));
-    blocks.extend(section("Timeline", [Block::Charts(charts::timeline(analysis))]));
+    blocks.extend(section("Timeline", [Block::charts(charts::timeline(analysis))]));
     if has_a_benchmark(analysis) {
         blocks.extend(links::of_pairs(analysis, detail));
         blocks.extend(benchmark::figures(analysis, detail));
@@ -66,11 +67,14 @@ pub fn verdict_line(analysis: &Analysis) -> Block {
     Block::Heading(format!("Verdict: {}", verdict(analysis).0))
 }
 
-/// Warnings and errors lead, and so does a note on what was not seen, since the verdict does not cover that.
+/// Warnings and errors lead, and so does a note on what was not seen, since the verdict does not cover that. A cause
+/// of lost time leads too.
 fn split_findings(analysis: &Analysis) -> (Vec<&Finding>, Vec<&Finding>) {
     let (mut leading, mut others) = (Vec::new(), Vec::new());
     for finding in &analysis.findings {
-        let matters = finding.severity > Severity::Info || matches!(finding.kind, Kind::NotSeen | Kind::Incomplete);
+        let matters = finding.severity > Severity::Info
+            || matches!(finding.kind, Kind::NotSeen | Kind::Incomplete)
+            || finding.gain_s.is_some();
         if matters && leading.len() < MAX_LEADING { leading.push(finding) } else { others.push(finding) }
     }
     (leading, others)

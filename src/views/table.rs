@@ -1,7 +1,7 @@
 //! A table, given by its rows and by how each column reads a row. A cell is only made when it is shown.
 
 use crate::model::Severity;
-use crate::text::printable;
+use crate::text::{percent, printable};
 use crate::units::{Bandwidth, Bytes, Nanos};
 
 /// What a piece of text means, for a screen that has colours.
@@ -24,6 +24,8 @@ pub struct Cell {
     pub tone: Tone,
     /// The width of the longest value of its kind, so that a live column does not jitter.
     pub usual_width: usize,
+    /// What a number is sorted by.
+    number: Option<f64>,
 }
 
 impl Cell {
@@ -34,18 +36,45 @@ impl Cell {
     pub fn toned(value: impl Into<Self>, tone: Tone) -> Self {
         Self { tone, ..value.into() }
     }
+
+    pub fn percent(share: f64) -> Self {
+        Self::number(percent(share), share)
+    }
+
+    pub fn number(text: String, number: f64) -> Self {
+        Self { value: Some(text), number: Some(number), ..Self::default() }
+    }
+}
+
+impl From<&str> for Cell {
+    fn from(text: &str) -> Self {
+        Self { value: Some(printable(text)), ..Self::default() }
+    }
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
 }
 
 macro_rules! cells_from {
-    ($($kind:ty: $width:expr),*) => {$(
+    ($($kind:ty: $width:expr, $number:expr;)*) => {$(
         impl From<$kind> for Cell {
             fn from(value: $kind) -> Self {
-                Self { value: Some(printable(&value.to_string())), tone: Tone::Plain, usual_width: $width }
+                let number: fn($kind) -> f64 = $number;
+                Self { usual_width: $width, ..Self::number(value.to_string(), number(value)) }
             }
         }
     )*};
 }
-cells_from!(String: 0, &str: 0, usize: 0, u64: 0, Nanos: 7, Bytes: 8, Bandwidth: 9);
+cells_from! {
+    usize: 0, |count| count as f64;
+    u64: 0, |count| count as f64;
+    Nanos: 7, |time| time.0 as f64;
+    Bytes: 8, |size| size.0 as f64;
+    Bandwidth: 9, |rate| rate.0;
+}
 
 impl<T: Into<Cell>> From<Option<T>> for Cell {
     fn from(value: Option<T>) -> Self {
@@ -57,6 +86,8 @@ impl<T: Into<Cell>> From<Option<T>> for Cell {
 pub struct Column<'a, Row> {
     pub title: String,
     pub is_number: bool,
+    /// Whether a narrow screen drops other columns before it cuts this one.
+    pub is_main: bool,
     pub cell: Box<dyn Fn(&Row) -> Cell + 'a>,
 }
 
@@ -88,7 +119,7 @@ impl<'a, Row> Table<'a, Row> {
     }
 
     fn column(mut self, title: &str, is_number: bool, cell: Box<dyn Fn(&Row) -> Cell + 'a>) -> Self {
-        self.columns.push(Column { title: title.into(), is_number, cell });
+        self.columns.push(Column { title: title.into(), is_number, is_main: false, cell });
         self
     }
 
@@ -96,6 +127,24 @@ impl<'a, Row> Table<'a, Row> {
     pub fn if_any(mut self) -> Self {
         self.columns.pop_if(|column| self.rows.iter().all(|row| (column.cell)(row).value.is_none()));
         self
+    }
+
+    /// Marks the column that was just added as the main one.
+    pub fn main(mut self) -> Self {
+        self.columns.last_mut().into_iter().for_each(|column| column.is_main = true);
+        self
+    }
+
+    /// Numbers go down and words go up, unless it is reversed.
+    pub fn sort(&mut self, column: usize, is_reversed: bool) {
+        let Some(column) = self.columns.get(column) else { return };
+        let mut rows: Vec<(Cell, Row)> = self.rows.drain(..).map(|row| ((column.cell)(&row), row)).collect();
+        rows.sort_by(|(a, _), (b, _)| {
+            let by_number = b.number.unwrap_or(f64::MIN).total_cmp(&a.number.unwrap_or(f64::MIN));
+            let order = by_number.then_with(|| a.value.cmp(&b.value));
+            a.value.is_none().cmp(&b.value.is_none()).then(if is_reversed { order.reverse() } else { order })
+        });
+        self.rows = rows.into_iter().map(|(_, row)| row).collect();
     }
 
     pub fn grid(&self, max_rows: usize) -> Grid {

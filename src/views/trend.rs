@@ -31,7 +31,7 @@ pub fn changes(trend: &Trend) -> Vec<String> {
 
 pub fn blocks(trends: &[Trend]) -> Vec<Block> {
     let changes = Block::List(trends.iter().flat_map(changes).collect());
-    let charts = Block::Charts(trends.iter().take(MAX_CHARTS).map(charts::trend).collect());
+    let charts = Block::charts(trends.iter().take(MAX_CHARTS).map(charts::trend));
     section("Trend", [Some(changes), table(trends).block(), Some(charts)].into_iter().flatten())
 }
 
@@ -48,6 +48,6 @@ pub fn scaling(curves: &[ScalingCurve]) -> Vec<Block> {
             .words("", |&(ranks, _)| bar(ranks));
         [Some(Block::Paragraph(format!("{}.", curve.sentence()))), table.block()]
     };
-    let charts = Block::Charts(curves.iter().take(MAX_CHARTS).flat_map(charts::scaling).collect());
+    let charts = Block::charts(curves.iter().take(MAX_CHARTS).flat_map(charts::scaling));
     section("Bandwidth against ranks", curves.iter().flat_map(plot).flatten().chain([charts]))
 }

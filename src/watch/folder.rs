@@ -1,4 +1,4 @@
-//! The folder beside the profile, with one file that describes the job and one for each host's state.
+//! The folder beside the profile, with one file that describes the job, one for each host's state, and one for their clocks.
 //!
 //! Each side keeps its files open, so that one write or one reading is one call to the file system.
 
@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use memmap2::MmapMut;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::private_folder::hash;
@@ -23,6 +24,7 @@ use crate::wire;
 
 pub const PREFIX: &str = ".collscope-watch-";
 const JOB_FILE: &str = "job";
+const CLOCKS_FILE: &str = "clocks";
 const HOST_EXTENSION: &str = "collscope-host";
 /// The pauses between a writer's looks for a folder that rank 0 has yet to make.
 const PAUSES_MS: [u64; 8] = [10, 30, 100, 200, 400, 800, 1500, 3000];
@@ -85,6 +87,7 @@ pub fn has_host_files(folder: &Path) -> bool {
 impl JobFile {
     pub fn create(&self, folder: &Path) -> io::Result<()> {
         fs::create_dir_all(folder)?;
+        File::create(folder.join(CLOCKS_FILE))?;
         fs::write(folder.join(JOB_FILE), wire::to_word(self))
     }
 
@@ -195,16 +198,14 @@ impl HostFiles {
     /// Gives each state that has changed to `take`, with a number for its file.
     pub fn read(&mut self, mut take: impl FnMut(usize, HostState)) {
         for path in self.folders.iter().flat_map(|folder| host_files(folder)) {
-            // Reading directly gets past a network file system's cache.
-            let direct = || File::options().read(true).custom_flags(libc::O_DIRECT).open(&path);
             if !self.open.contains_key(&path)
-                && let Ok(file) = direct().or_else(|_| File::open(&path))
+                && let Ok(file) = open_uncached(&path)
             {
                 self.open.insert(path, Opened { number: self.open.len(), file: Some(file), written: Nanos(0) });
             }
         }
         for opened in self.open.values_mut() {
-            let state = opened.file.as_ref().and_then(|file| read_state(file, &mut self.buffer));
+            let state = opened.file.as_ref().and_then(|file| read_word::<HostState>(file, &mut self.buffer));
             if let Some(state) = state.filter(|state| state.written != opened.written) {
                 opened.written = state.written;
                 opened.file.take_if(|_| state.is_last);
@@ -214,7 +215,30 @@ impl HostFiles {
     }
 }
 
-fn read_state(file: &File, buffer: &mut MmapMut) -> Option<HostState> {
+/// A host's side of the file in which the profile writer says by how much each host's clock is ahead.
+pub struct ClocksFile(File, MmapMut);
+
+impl ClocksFile {
+    pub fn write(folder: &Path, corrections: &BTreeMap<String, i64>) -> io::Result<()> {
+        let file = File::options().write(true).open(folder.join(CLOCKS_FILE))?;
+        file.write_all_at((wire::to_word(corrections) + "\n").as_bytes(), 0)
+    }
+
+    pub fn open(folder: &Path) -> Option<Self> {
+        Some(Self(open_uncached(&folder.join(CLOCKS_FILE)).ok()?, MmapMut::map_anon(1 << 16).ok()?))
+    }
+
+    pub fn correction_of(&mut self, host: &str) -> Option<i64> {
+        read_word::<BTreeMap<String, i64>>(&self.0, &mut self.1)?.get(host).copied()
+    }
+}
+
+/// Reading directly gets past a network file system's cache.
+fn open_uncached(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_DIRECT).open(path).or_else(|_| File::open(path))
+}
+
+fn read_word<T: DeserializeOwned>(file: &File, buffer: &mut MmapMut) -> Option<T> {
     loop {
         let length = file.read_at(buffer, 0).ok()?;
         if length < buffer.len() {

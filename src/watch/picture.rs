@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::aggregator::{Aggregator, Exit};
-use super::binaries::Symbols;
 use super::folder::{self, HostFiles, JobFile};
 use super::state::{self, TIME_FOR_A_FILE, wall_clock};
 use crate::model::Profile;
+use crate::stacks::Symbols;
 use crate::store;
 use crate::units::Nanos;
 
@@ -31,7 +31,7 @@ impl Picture {
     pub fn of(job: JobFile, folders: Vec<PathBuf>) -> io::Result<Self> {
         Ok(Self {
             profile: store::parse(&job.blank_profile).map_err(io::Error::other)?,
-            aggregator: Aggregator::default(),
+            aggregator: Aggregator::new(job.started),
             files: HostFiles::of(folders)?,
             symbols: Symbols::default(),
             written: job.started,
@@ -78,8 +78,7 @@ impl Picture {
 
     /// Brings the profile up to this time of the wall clock. `exit` is given once the job has ended.
     pub fn update(&mut self, time: Nanos, exit: Option<Exit>) {
-        let sites = self.aggregator.unnamed_sites();
-        self.aggregator.name_sites(sites.iter().map(|(module, address)| self.symbols.name(module, *address)).collect());
+        self.aggregator.name_frames(|code, address| self.symbols.frames(code, address));
         let now = self.since_start(time);
         self.aggregator.update(&mut self.profile, now, self.job.hang_timeout.into(), exit);
     }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::aggregator::Exit;
-use super::folder::{self, JobFile};
+use super::folder::{self, ClocksFile, JobFile};
 use super::picture::Picture;
 use super::state::{SHORTEST_PERIOD, wall_clock};
 use crate::model::{Ending, Finding, Kind, Profile, Severity};
@@ -53,6 +53,7 @@ pub struct Outcome {
 }
 
 struct ProfileWriter {
+    folder: PathBuf,
     lock: Option<File>,
     picture: Picture,
     /// An error where the job has put a file of its own at the profile's path.
@@ -71,6 +72,7 @@ pub fn keep(
     mut show: impl FnMut(&Profile, Vec<String>),
 ) -> io::Result<Outcome> {
     let mut profile_writer = ProfileWriter {
+        folder: config.folder.clone(),
         lock: folder::lock(&config.folder),
         picture: Picture::of(config.job.clone(), vec![config.folder.clone()])?,
         output: Output::claim(&config.output, Replaces::a_profile(), None),
@@ -124,6 +126,10 @@ impl ProfileWriter {
                         folder::show_life(lock);
                     }
                     self.picture.read();
+                    if let Some(corrections) = self.picture.aggregator.new_corrections() {
+                        // Without them, the hosts' instants are left out.
+                        let _ = ClocksFile::write(&self.folder, &corrections);
+                    }
                     self.picture.update(wall_clock(), None);
                     let mut news = self.news();
                     news.extend(self.checkpoint(!news.is_empty()));

@@ -1,5 +1,6 @@
 //! Makes the profile of a job whose profile writer has gone, and joins the folders of hosts that shared none.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use super::aggregator::Exit;
 use super::folder::{self, JobFile};
 use super::picture::Picture;
 use super::state::wall_clock;
-use crate::model::{Ending, Kind, Profile};
+use crate::model::{CallRow, Ending, Kind, Profile, WatchedRank};
 use crate::output::{Output, Replaces};
 use crate::units::Nanos;
 
@@ -103,16 +104,38 @@ fn carry_over(checkpoint: Profile, profile: &mut Profile) {
     else {
         return;
     };
-    watched.step_ns = earlier.step_ns;
-    for (number, rank) in
-        watched.ranks.iter_mut().enumerate().filter_map(|(number, rank)| Some((number, rank.as_mut()?)))
-    {
-        let earlier = earlier.ranks.get(number).cloned().flatten().unwrap_or_default();
-        (rank.first_step, rank.collectives_percent, rank.point_to_point_percent) =
-            (earlier.first_step, earlier.collectives_percent, earlier.point_to_point_percent);
-        if earlier.matched_calls > rank.matched_calls {
-            (rank.matched_calls, rank.last_arrivals) = (earlier.matched_calls, earlier.last_arrivals);
+    (watched.step_ns, watched.delays) = (earlier.step_ns, earlier.delays.clone());
+    let identity = |row: &CallRow| (row.place(), row.bin_bytes.or(row.bytes), row.communicator.clone());
+    let rows: HashMap<_, &CallRow> = earlier.calls.iter().map(|row| (identity(row), row)).collect();
+    for row in &mut watched.calls {
+        if let Some(&earlier) = rows.get(&identity(row)) {
+            (row.time_course, row.calls_course) = (earlier.time_course.clone(), earlier.calls_course.clone());
+            let grown = |time: Nanos| Nanos((time.0 as f64 * row.total_ns.ratio_to(earlier.total_ns)) as u64);
+            row.waiting_ns = earlier.waiting_ns.map(grown).or(row.waiting_ns);
         }
+    }
+    for (rank, earlier) in watched.ranks.iter_mut().zip(&earlier.ranks) {
+        let (Some(rank), Some(earlier)) = (rank, earlier.clone()) else { continue };
+        let in_calls = |rank: &WatchedRank| rank.collectives_ns + rank.point_to_point_ns;
+        let growth = in_calls(rank).ratio_to(in_calls(&earlier));
+        let grown = |time: Nanos| Nanos((time.0 as f64 * growth) as u64);
+        *rank = WatchedRank {
+            waiting_ns: earlier.waiting_ns.map(grown),
+            transfer_ns: earlier.transfer_ns.map(grown),
+            matched_calls: earlier.matched_calls.max(rank.matched_calls),
+            last_arrivals: if earlier.matched_calls > rank.matched_calls {
+                earlier.last_arrivals
+            } else {
+                rank.last_arrivals
+            },
+            first_step: earlier.first_step,
+            collectives_percent: earlier.collectives_percent,
+            point_to_point_percent: earlier.point_to_point_percent,
+            waiting_percent: earlier.waiting_percent,
+            transfer_percent: earlier.transfer_percent,
+            hot: earlier.hot,
+            ..std::mem::take(rank)
+        };
     }
 }
 

@@ -61,11 +61,12 @@ pub fn become_program(config: &StarterConfig, has_profile_writer: bool) -> ! {
     let socket = socket_name(&config.writer.folder);
     let obstacle =
         preload(&mut command).unwrap_or_else(|error| Some(format!("The library could not be preloaded: {error}.")));
-    command
-        .env(VARIABLE, format!("{socket}:{}{}", std::process::id(), if has_profile_writer { ":profile" } else { "" }));
-    if let Err(error) = join(&socket, &config.writer, &hello(config, obstacle)) {
+    let writer = join(&socket, &config.writer, &hello(config, obstacle)).unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "collscope: a rank on {} runs unwatched: {error}", System::host_name());
-    }
+        0
+    });
+    let role = if has_profile_writer { ":profile" } else { "" };
+    command.env(VARIABLE, format!("{socket}:{writer}:{}{role}", std::process::id()));
     let error = raw::as_inherited(command.args(&config.program[1..])).exec();
     let name = printable(&config.program[0].to_string_lossy());
     let _ = writeln!(io::stderr(), "collscope: cannot start {name}: {error}");
@@ -118,7 +119,8 @@ pub fn executable(word: &OsString) -> Option<PathBuf> {
 }
 
 /// The first rank to bind the socket starts the writer. One that is just ending does not answer, and is replaced.
-fn join(socket: &str, writer: &WriterConfig, hello: &Hello) -> io::Result<()> {
+/// Returns the writer's id.
+fn join(socket: &str, writer: &WriterConfig, hello: &Hello) -> io::Result<u32> {
     let address = SocketAddr::from_abstract_name(socket)?;
     let attempt = || {
         if let Ok(listener) = UnixListener::bind_addr(&address) {
@@ -131,7 +133,8 @@ fn join(socket: &str, writer: &WriterConfig, hello: &Hello) -> io::Result<()> {
         }
         stream.set_read_timeout(Some(WRITER_PATIENCE))?;
         stream.write_all(format!("{}{}\n", char::from(request::JOIN), wire::to_word(hello)).as_bytes())?;
-        stream.read_exact(&mut [0])
+        let mut pid = [0; 4];
+        stream.read_exact(&mut pid).map(|()| u32::from_le_bytes(pid))
     };
     let mut outcome = attempt();
     for pause in [1, 10, 100, 500] {

@@ -8,9 +8,11 @@ use collscope_watch::segment::Call;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Gpu, GpuReading, Host, Software};
+use crate::stacks::Code;
 use crate::units::{Nanos, Rank};
 
 /// The job's hosts together write once in this time, and the profile writer reads as often: 286 operations a second in all.
+/// Their readings of the clocks' file add 9.
 pub const TIME_FOR_A_FILE: Duration = Duration::from_millis(7);
 pub const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
 
@@ -32,6 +34,9 @@ pub fn write_period(hosts: usize, bytes: usize) -> Duration {
 pub fn wall_clock() -> Nanos {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().into()
 }
+
+/// An index into a report's `code`, and an address or a line in that.
+pub type Location = (u16, u64);
 
 /// One host's part of a job.
 #[derive(Default, Serialize, Deserialize)]
@@ -86,7 +91,7 @@ pub struct End {
     pub signal_to_all: Option<i32>,
 }
 
-/// One process that has called MPI or NCCL. The numbers of rows, sites, modules and groups are its own.
+/// One process that has called MPI or NCCL. The numbers of rows, sites, code and groups are its own.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Report {
     /// An index into the host's.
@@ -94,22 +99,59 @@ pub struct Report {
     pub status: Status,
     /// The MPI's description.
     pub library: Option<String>,
-    pub modules: Vec<Module>,
-    /// From number 1 on: the module's index, and the return address.
-    pub sites: Vec<(u16, u64)>,
+    pub code: Vec<Code>,
+    /// Call paths, from number 1 on.
+    pub sites: Vec<Vec<Location>>,
     pub groups: Vec<GroupMembers>,
     /// Each with its packed key.
     pub rows: Vec<([u64; 2], Totals)>,
     /// The latest collective of each communicator.
     pub positions: Vec<SeenCall>,
-    /// The latest collectives to match with the other ranks', each with its time if that says when the rank arrived.
-    pub samples: VecDeque<(SeenCall, Option<Nanos>)>,
+    /// The latest collectives to match with the other ranks', each with its times if those say when the rank arrived.
+    pub samples: VecDeque<(SeenCall, Option<Times>)>,
     /// How many have been put there in all.
     pub sample_count: u64,
     /// Where it has called `MPI_Abort`.
-    pub abort_site: Option<(u16, u64)>,
+    pub abort_site: Option<Location>,
     /// The ranks to which it has sent most.
     pub peers: Vec<Sent>,
+    /// The last few, so that a reader that is late still gets each.
+    pub intervals: VecDeque<Interval>,
+    /// Why its stack cannot be read, or only in part.
+    pub obstacle: Option<String>,
+}
+
+/// How long a sampled collective took, and for MPI how long after the process's start it ended.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Times {
+    pub took: Nanos,
+    pub left: Option<Nanos>,
+}
+
+/// What happened in one process between two writes.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Interval {
+    /// Counts from 1.
+    pub number: u64,
+    /// The process's age at its end.
+    pub until: Nanos,
+    /// The correction of the clock that its instants were found with, at its start and at its end.
+    pub corrections: [i64; 2],
+    /// Packed. Only those are kept that have an instant whose number the stride divides. It is 0 if some were lost.
+    pub events: Vec<[u64; 4]>,
+    pub stride: u64,
+    pub stacks: Vec<StackSample>,
+    /// The span so far, and how much of that was in collectives and in point-to-point calls.
+    pub readings: Vec<[Nanos; 3]>,
+}
+
+/// Where a process was outside its calls, and for how long that stands.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StackSample {
+    pub stack: Vec<Location>,
+    pub time: Nanos,
+    /// The process's span when it was read.
+    pub at: Nanos,
 }
 
 /// A segment's `Peer`.
@@ -130,10 +172,18 @@ pub struct Status {
     pub ranks: usize,
     /// The time since it began.
     pub age: Nanos,
-    /// The same, up to `MPI_Finalize`.
+    /// When that was, by its host's wall clock.
+    pub started: Nanos,
+    /// Its age up to `MPI_Finalize`, less the time for which `MPI_Pcontrol` had turned profiling off.
     pub span: Nanos,
+    pub paused: Nanos,
     pub collectives: Nanos,
     pub point_to_point: Nanos,
+    /// The part of that in loops of polls.
+    pub polling: Nanos,
+    /// The time for which it was ready to run, and had no core.
+    pub queued: Nanos,
+    /// Polls are no calls here, since a rank that only polls makes no progress.
     pub calls: u64,
     pub polls: u64,
     pub dropped: u64,
@@ -165,13 +215,6 @@ pub enum State {
     Ended,
 }
 
-/// An executable or library. Its size tells whether another host has the same file.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Module {
-    pub path: OsString,
-    pub bytes: u64,
-}
-
 /// A segment's `Group`. Their numbers begin at 1.
 #[derive(Serialize, Deserialize)]
 pub struct GroupMembers {
@@ -191,6 +234,7 @@ pub struct Totals {
     pub in_flight: u64,
     /// The time so far of the calls that have not returned.
     pub open: u64,
+    pub peers: [u32; 2],
 }
 
 /// A segment's `Call`.

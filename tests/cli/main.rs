@@ -12,6 +12,7 @@ mod comparing;
 #[cfg(feature = "mpi")]
 mod dashboard;
 #[cfg(feature = "mpi")]
+mod diagnosing;
 mod failures;
 mod flight_recorder;
 #[cfg(feature = "cuda")]

@@ -22,7 +22,8 @@ fn calls(report: &Value) -> Vec<String> {
     let row = |row: &Value| {
         format!("{} {} {} x{}", text(&row["function"]), text(&row["groups"]), row["bytes"], row["samples"])
     };
-    let mut rows: Vec<String> = cases(report).iter().map(row).collect();
+    let mut rows: Vec<String> =
+        cases(report).iter().filter(|row| row["workload"] != "point-to-point").map(row).collect();
     rows.sort();
     rows
 }
@@ -61,6 +62,11 @@ fn counts_sizes_groups_and_sites_of_a_c_program_are_exact() {
         assert!(
             ["256 x1", "388 x32", "660 x36"].iter().all(|row| reduces.contains(&format!("MPI_Reduce world {row}"))),
             "{reduces:?}"
+        );
+        let exchange = cases(&report).iter().find(|row| row["function"] == "MPI_Sendrecv").unwrap();
+        assert_eq!(
+            [&exchange["bytes"], &exchange["groups"], &report["watch"]["traffic"][3]["to_rank"]],
+            [&json!(8), &json!("world"), &json!(2)]
         );
         assert_eq!(site(&report, "MPI_Bcast"), "main (calls.c:29)");
         assert!(findings(&report, "mismatched-collectives").is_empty() && items(&report["hosts"]).is_empty());

@@ -24,20 +24,27 @@ operations! {
     CommSplitType = "Comm_split_type", CommCreate = "Comm_create", CommCreateGroup = "Comm_create_group",
     CartCreate = "Cart_create", CartSub = "Cart_sub", GraphCreate = "Graph_create", DistGraphCreate = "Dist_graph_create",
     DistGraphCreateAdjacent = "Dist_graph_create_adjacent", IntercommMerge = "Intercomm_merge",
-    Send = "Send", Bsend = "Bsend", Ssend = "Ssend", Rsend = "Rsend", Recv = "Recv", Mrecv = "Mrecv",
-    Sendrecv = "Sendrecv", SendrecvReplace = "Sendrecv_replace", Probe = "Probe", Mprobe = "Mprobe",
-    WinFence = "Win_fence", WinWait = "Win_wait", WinFlush = "Win_flush", WinFlushAll = "Win_flush_all", WinUnlock = "Win_unlock",
+    WinCreate = "Win_create", WinAllocate = "Win_allocate", WinAllocateShared = "Win_allocate_shared",
+    WinCreateDynamic = "Win_create_dynamic", FileOpen = "File_open",
+    WinFence = "Win_fence", WinFree = "Win_free", FileClose = "File_close", FileSetView = "File_set_view",
+    FileSetSize = "File_set_size", FileSync = "File_sync", FileReadAll = "File_read_all", FileWriteAll = "File_write_all",
+    FileReadOrdered = "File_read_ordered", FileWriteOrdered = "File_write_ordered",
+    FileReadAtAll = "File_read_at_all", FileWriteAtAll = "File_write_at_all",
+    Send = "Send", Bsend = "Bsend", Ssend = "Ssend", Rsend = "Rsend", Recv = "Recv",
+    Sendrecv = "Sendrecv", SendrecvReplace = "Sendrecv_replace", Probe = "Probe", Mprobe = "Mprobe", Mrecv = "Mrecv",
+    WinWait = "Win_wait", WinFlush = "Win_flush", WinFlushAll = "Win_flush_all", WinUnlock = "Win_unlock",
     Start = "Start", Startall = "Startall", Wait = "Wait", Waitall = "Waitall", Waitany = "Waitany", Waitsome = "Waitsome",
-    Test = "Test", Testall = "Testall", Testany = "Testany", Testsome = "Testsome", Iprobe = "Iprobe",
-    RequestFree = "Request_free", CommFree = "Comm_free", Init = "Init", Finalize = "Finalize", Spawn = "Comm_spawn", Abort = "Abort",
+    Test = "Test", Testall = "Testall", Testany = "Testany", Testsome = "Testsome", Iprobe = "Iprobe", Improbe = "Improbe",
+    RequestFree = "Request_free", Cancel = "Cancel", CommFree = "Comm_free", Pcontrol = "Pcontrol", Init = "Init",
+    Finalize = "Finalize", Spawn = "Comm_spawn", Abort = "Abort",
 }
 
 /// Where an operation's time is counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Collective,
-    /// Making a communicator, which is collective too.
-    Setup,
+    /// The other calls that all members make: those that make a communicator, and those on a window or a file.
+    Joint,
     PointToPoint,
     /// It is only noted, as the last thing that a rank did.
     Untimed,
@@ -99,16 +106,41 @@ pub struct RowKey {
     /// One of the segment's call sites.
     pub site: u16,
     pub size: Size,
+    /// Whether the program had turned profiling off with `MPI_Pcontrol`.
+    pub is_paused: bool,
 }
 
 impl Operation {
+    #[inline]
     pub fn class(self) -> Class {
         match self {
             _ if self <= Self::NeighborAlltoallw => Class::Collective,
-            _ if self <= Self::IntercommMerge => Class::Setup,
-            _ if self <= Self::Waitsome => Class::PointToPoint,
+            _ if self <= Self::FileWriteAtAll => Class::Joint,
+            _ if self <= Self::Improbe => Class::PointToPoint,
             _ => Class::Untimed,
         }
+    }
+
+    /// Whether it only asks, and returns at once.
+    #[inline]
+    pub fn is_poll(self) -> bool {
+        (Self::Test..=Self::Improbe).contains(&self)
+    }
+
+    /// Whether it is given requests, and ends those that have finished.
+    #[inline]
+    pub fn takes_requests(self) -> bool {
+        (Self::Wait..=Self::Testsome).contains(&self)
+    }
+
+    #[inline]
+    pub fn sends(self) -> bool {
+        (Self::Send..=Self::Rsend).contains(&self) || matches!(self, Self::Sendrecv | Self::SendrecvReplace)
+    }
+
+    /// Whether its data comes from the root.
+    pub fn starts_at_the_root(self) -> bool {
+        matches!(self, Self::Bcast | Self::Scatter | Self::Scatterv)
     }
 
     /// Whether ranks may rightly give it different sizes.
@@ -145,8 +177,10 @@ impl Operation {
 }
 
 impl Size {
-    /// A call site keeps this many sizes exact. Later ones are binned.
-    pub const MAX_EXACT: u64 = 32;
+    /// How many sizes a call site keeps exact. Later ones are binned. A halo's size can change in every step.
+    pub fn max_exact(key: RowKey) -> u64 {
+        if key.operation.class() == Class::PointToPoint && key.form != Form::Nccl { 4 } else { 32 }
+    }
 
     pub fn bin_of(bytes: u64) -> Self {
         if bytes == 0 { Self::Exact(0) } else { Self::UpTo(bytes.checked_next_power_of_two().unwrap_or(u64::MAX)) }
@@ -156,7 +190,8 @@ impl Size {
 impl RowKey {
     /// A key that says nothing but the function.
     pub fn bare(operation: Operation, form: Form) -> Self {
-        Self { operation, form, dtype: 0, op: 0, is_predefined: None, group: 0, site: 0, size: Size::Unknown }
+        let size = Size::Unknown;
+        Self { operation, form, dtype: 0, op: 0, is_predefined: None, group: 0, site: 0, size, is_paused: false }
     }
 
     /// The first word is never 0.
@@ -171,7 +206,7 @@ impl RowKey {
         let predefined = self.is_predefined.map_or(0, |is_predefined| 1 + u8::from(is_predefined));
         let low = u32::from_le_bytes([
             self.operation as u8 + 1,
-            self.form as u8 | predefined << 2 | kind << 4,
+            self.form as u8 | predefined << 2 | kind << 4 | u8::from(self.is_paused) << 6,
             self.dtype,
             self.op,
         ]);
@@ -190,7 +225,8 @@ impl RowKey {
             is_predefined: (form_and_kind >> 2 & 3).checked_sub(1).map(|bit| bit == 1),
             group: (word >> 32) as u16,
             site: (word >> 48) as u16,
-            size: *sizes.get(usize::from(form_and_kind >> 4))?,
+            size: *sizes.get(usize::from(form_and_kind >> 4 & 3))?,
+            is_paused: form_and_kind >> 6 != 0,
         })
     }
 }

@@ -3,7 +3,11 @@
 //!
 //! **This crate is internal to collscope.** Any release may change anything in it.
 
+// A call that is passed through memory in pieces, and read back whole, stalls the processor.
+#![allow(clippy::inline_always)]
+
 pub mod calls;
+pub mod events;
 #[cfg(feature = "preload")]
 mod preload;
 pub mod segment;

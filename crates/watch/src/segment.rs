@@ -3,9 +3,11 @@
 //! It is part of a file in memory, so it outlives a crash, and only the pages that are used take any room.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU64, fence};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
 
-/// Holds `SOCKET:STARTER`: the abstract socket of the host's writer, and the id of the process that started the rank.
+use crate::events::{LANES, Need, mix};
+
+/// Holds `SOCKET:WRITER:STARTER`: the abstract socket and the id of the host's writer, and the id of the process that started the rank.
 /// On a rank that keeps the job's profile, `:profile` follows.
 pub const VARIABLE: &str = "COLLSCOPE_WATCH";
 /// Added to the socket's name, for the one that the profile writer holds until it has saved the profile.
@@ -33,7 +35,9 @@ pub mod note {
     /// `MPI_Init` was seen, so `MPI_Finalize` is due.
     pub const OWES_FINALIZE: u64 = 16;
     pub const IS_ABORTING: u64 = 32;
-    /// Those above are of MPI, and those below of NCCL.
+    /// Several threads have made calls, and may have been in them at the same time.
+    pub const HAS_THREADS: u64 = 1 << 16;
+    /// The troubles of MPI. Those of NCCL follow.
     pub const OF_MPI: u64 = 0xff;
     pub const USES_RCCL: u64 = 1 << 8;
     /// Before 2.23, and before 2.27.
@@ -50,11 +54,15 @@ pub mod note {
     pub const NCCL_LOST_CALLS: u64 = 1 << 15;
 }
 
-pub const ROWS: usize = 8192;
+pub const ROWS: usize = 16_384;
 pub const CELLS: usize = 1024;
 pub const LEVELS: usize = 24;
 pub const RING: usize = 128;
 pub const PEERS: usize = 8192;
+pub const EVENTS: usize = 8192;
+pub const REQUESTS: usize = 4096;
+/// In place of a group, where a peer is named by its rank in the job.
+pub const JOB: u16 = u16::MAX;
 
 /// Times are nanoseconds of `CLOCK_MONOTONIC`.
 #[repr(C)]
@@ -62,6 +70,8 @@ pub struct Segment {
     /// A robust `pthread_mutex_t` that the process holds. The kernel wakes whoever waits for it as the process dies.
     pub alive: [AtomicU64; 8],
     pub starter: AtomicU64,
+    /// The thread that started MPI or NCCL, whose stack is sampled.
+    pub thread: AtomicU64,
     pub notes: AtomicU64,
     /// Where `MPI_Abort` would return to.
     pub abort_address: AtomicU64,
@@ -71,10 +81,15 @@ pub struct Segment {
     pub rank: AtomicU64,
     pub ranks: AtomicU64,
     pub started: AtomicU64,
+    /// The same moment by the wall clock.
+    pub started_by_wall: AtomicU64,
+    /// The host's writer sets this: by how much the host's wall clock is ahead of the job's.
+    pub clock_correction: AtomicU64,
+    /// The time for which `MPI_Pcontrol` has turned profiling off so far, and since when it is off now, or 0.
+    pub paused: AtomicU64,
+    pub paused_since: AtomicU64,
     /// When it entered `MPI_Finalize` or left a call made from there, or 0.
     pub finished: AtomicU64,
-    /// The calls of `MPI_Test` and the like that were passed on without being timed.
-    pub polls: AtomicU64,
     /// The calls that lost their size, site, communicator or time for want of room.
     pub dropped: AtomicU64,
     /// The MPI's own description. Empty in a process without MPI.
@@ -87,18 +102,27 @@ pub struct Segment {
     /// What it has sent to each peer, in the order of the first messages.
     pub peers: [Peer; PEERS],
     pub rows: [Row; ROWS],
-    /// An index into `modules` in the top 16 bits, and the return address within that file.
-    pub sites: [AtomicU64; 4096],
-    pub modules: [Text; 64],
-    /// For each module: where it begins and ends in memory, and what the loader added to its addresses.
-    pub module_places: [[AtomicU64; 3]; 64],
+    /// Call paths, each a range of `frames`: its start, and its length in the low 8 bits.
+    pub sites: [AtomicU64; 4095],
+    /// Innermost first: an index into `modules` in the top 16 bits, and the return address within that file, or Python's line.
+    pub frames: [AtomicU64; 65_536],
+    /// A file's path, or a Python function's name, a line feed and its file.
+    pub modules: [Text; 1024],
+    /// For each module: where it begins and ends in memory, and what the loader added to its addresses. Zeros for Python.
+    pub module_places: [[AtomicU64; 3]; 1024],
     pub groups: [Group; 1024],
     /// Three words for each evenly spaced run of a group's members: the first, the step and the count.
     pub runs: [[AtomicU64; 3]; 16_384],
     /// The latest collective that each communicator has entered.
     pub positions: [CallCell; 1024],
     /// The latest call of each thread, or of each NCCL communicator's kernels.
-    pub current: [CallCell; CELLS],
+    pub current: [ThreadCell; CELLS],
+    pub cells_used: AtomicU64,
+    /// What requests stand for, by the hash of their handles. An entry stays until its handle or its place is used again.
+    pub requests: [Pending; REQUESTS],
+    /// A ring of packed events.
+    pub events: [[AtomicU64; 4]; EVENTS],
+    pub events_written: AtomicU64,
     /// Recent collectives, for matching with other ranks'. Each level gets half as many as the one below.
     pub samples: [Ring; LEVELS],
 }
@@ -115,15 +139,48 @@ pub struct Row {
     pub time: AtomicU64,
     /// For non-blocking calls: from the start until the program noticed the end. `time` is then the time blocked.
     pub in_flight: AtomicU64,
+    /// For messages: the lowest peer and the highest, each counted from 1.
+    pub peers: [AtomicU32; 2],
 }
 
-/// The messages to one rank.
+/// Where one thread is.
+#[repr(C, align(64))]
+pub struct ThreadCell {
+    pub call: CallCell,
+    /// What a blocking send or receive needs.
+    pub messages: [Pending; 2],
+    /// The requests that a wait or a test was given, as far as they fit.
+    pub request_count: AtomicU64,
+    pub requests: [AtomicU64; 112],
+}
+
+/// A request, and its packed `Need`.
+#[repr(C)]
+pub struct Pending {
+    pub handle: AtomicU64,
+    need: [AtomicU64; 2],
+    /// For a wildcard: the communicator's handle.
+    pub communicator: AtomicU64,
+}
+
+/// One channel's count, and the low bits of the latest instant before its last use.
+#[derive(Default)]
+#[repr(C)]
+pub struct Lane {
+    pub count: AtomicU32,
+    pub instant: AtomicU32,
+}
+
+/// The messages to and from one rank.
 #[repr(C)]
 pub struct Peer {
     /// A group's number in the upper half, and the rank's place in it in the lower. It is set last.
     pub key: AtomicU64,
     pub messages: AtomicU64,
     pub bytes: AtomicU64,
+    /// MPI's sends to it, and receives from it.
+    pub sends: [Lane; LANES],
+    pub receives: [Lane; LANES],
 }
 
 /// The ranks of one or more communicators.
@@ -150,7 +207,7 @@ pub struct Ring {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Call {
     pub row: u16,
-    /// Or the peer of a send or receive.
+    /// Or the peer of a send or receive, which for MPI is a rank of the job.
     pub root: Option<u32>,
     pub bytes: u64,
     /// The same on every member, or 0 where calls cannot be matched across ranks.
@@ -170,8 +227,10 @@ pub enum Progress {
     Polled(u64),
     /// At this time.
     Left(u64),
-    /// In a sample: this long, if its time says when the rank arrived.
-    Took(Option<u64>),
+    /// In a sample whose time says when the rank arrived. For a kernel, `left` is 0.
+    Took { time: u64, left: u64 },
+    /// In any other sample, and in a position.
+    Joined,
 }
 
 /// A call that one side writes while the other may be reading.
@@ -179,7 +238,7 @@ pub enum Progress {
 pub struct CallCell {
     /// Odd during a write.
     version: AtomicU64,
-    words: [AtomicU64; 5],
+    words: [AtomicU64; 6],
 }
 
 /// A short string.
@@ -194,26 +253,69 @@ impl Segment {
         // SAFETY: zeros are a valid segment, and the memory is never freed.
         unsafe { std::alloc::alloc_zeroed(layout).cast::<Self>().as_ref() }.expect("there is memory")
     }
+
+    /// The places that a request can have.
+    #[inline]
+    pub fn places_of_request(&self, handle: u64) -> &[Pending] {
+        const WAYS: usize = 4;
+        &self.requests[mix(handle, 0) as usize % (REQUESTS / WAYS) * WAYS..][..WAYS]
+    }
+
+    #[inline]
+    pub fn request(&self, handle: u64) -> Option<&Pending> {
+        self.places_of_request(handle).iter().find(|pending| pending.handle.load(Relaxed) == handle)
+    }
+}
+
+impl Pending {
+    #[inline]
+    pub fn need(&self) -> Need {
+        Need::unpack([self.need[0].load(Relaxed), self.need[1].load(Relaxed)])
+    }
+
+    #[inline]
+    pub fn set(&self, need: Need) {
+        let [ticket, rest] = need.pack();
+        self.need[0].store(ticket, Relaxed);
+        self.need[1].store(rest, Relaxed);
+    }
+}
+
+impl Progress {
+    #[inline]
+    fn pack(self) -> u64 {
+        match self {
+            Self::Entered(time) => time << 3,
+            Self::Polled(time) => time << 3 | 1,
+            Self::Left(time) => time << 3 | 2,
+            Self::Took { time, .. } => time << 3 | 3,
+            Self::Joined => 4,
+        }
+    }
 }
 
 impl CallCell {
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, call: &Call, progress: Progress) {
-        let (state, time) = match progress {
-            Progress::Entered(time) => (0, time),
-            Progress::Polled(time) => (1, time),
-            Progress::Left(time) => (2, time),
-            Progress::Took(Some(time)) => (3, time),
-            Progress::Took(None) => (4, 0),
-        };
-        let root = u64::from(call.root.map_or(0, |root| root.wrapping_add(1)) & 0xff_ffff);
-        let first = u64::from(call.checksum) << 32 | root << 8 | state;
-        let words = [first, call.number << 16 | u64::from(call.row), call.communicator, call.bytes, time];
+        let root = u64::from(call.root.map_or(0, |root| root.wrapping_add(1)));
         let version = self.version.load(Relaxed) | 1;
         self.version.store(version, Relaxed);
         fence(Release);
-        self.words.iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
+        self.words[0].store(u64::from(call.checksum) << 32 | root, Relaxed);
+        self.words[1].store(call.number << 16 | u64::from(call.row), Relaxed);
+        self.words[2].store(call.communicator, Relaxed);
+        self.words[3].store(call.bytes, Relaxed);
+        self.advance(progress);
+        if let Progress::Took { left, .. } = progress {
+            self.words[5].store(left, Relaxed);
+        }
         self.version.store(version + 1, Release);
+    }
+
+    /// For the call that it already has.
+    #[inline]
+    pub fn advance(&self, progress: Progress) {
+        self.words[4].store(progress.pack(), Relaxed);
     }
 
     pub fn clear(&self) {
@@ -228,16 +330,17 @@ impl CallCell {
             fence(Acquire);
             (version.is_multiple_of(2) && version == self.version.load(Relaxed)).then_some((version, words))
         };
-        let (version, [first, second, communicator, bytes, time]) = (0..8).find_map(attempt)?;
-        let progress = match first & 0xff {
+        let (version, [first, second, communicator, bytes, progress, left]) = (0..8).find_map(attempt)?;
+        let time = progress >> 3;
+        let progress = match progress & 7 {
             _ if version == 0 => return None,
             0 => Progress::Entered(time),
             1 => Progress::Polled(time),
             2 => Progress::Left(time),
-            3 => Progress::Took(Some(time)),
-            _ => Progress::Took(None),
+            3 => Progress::Took { time, left },
+            _ => Progress::Joined,
         };
-        let (root, checksum) = ((first as u32 >> 8).checked_sub(1), (first >> 32) as u32);
+        let (root, checksum) = ((first as u32).checked_sub(1), (first >> 32) as u32);
         Some((Call { row: second as u16, root, bytes, communicator, number: second >> 16, checksum }, progress))
     }
 }

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::calls::{Form, RowKey, Size};
-use crate::segment::{Call, CallCell, LEVELS, Progress, RING, ROWS, Segment};
+use crate::events::mix;
+use crate::segment::{CELLS, Call, LEVELS, Lane, Peer, Progress, RING, ROWS, Segment, ThreadCell};
 
 /// The last rows are kept for keys that say nothing but the function.
 const DETAILED_ROWS: usize = ROWS - 512;
@@ -18,8 +19,8 @@ pub struct Writer {
     /// Row numbers from 1, by the hash of their keys.
     index: Vec<AtomicU16>,
     rows: AtomicUsize,
-    /// The cells of `current` that no thread has.
-    free_cells: Mutex<Vec<&'static CallCell>>,
+    /// The cells of `current` that threads have given back.
+    free_cells: Mutex<Vec<&'static ThreadCell>>,
     groups: Mutex<Groups>,
     /// Indices into the segment's, by key.
     peers: Mutex<HashMap<u64, usize>>,
@@ -42,13 +43,8 @@ pub struct Sequence {
     /// The checksum before the latest call.
     previous: AtomicU32,
     position: usize,
-}
-
-/// A hash that is the same on every rank.
-#[inline]
-pub fn mix(one: u64, other: u64) -> u64 {
-    let product = u128::from(one ^ 0x243f_6a88_85a3_08d3) * u128::from(other ^ 0x9e37_79b9_7f4a_7c15);
-    product as u64 ^ (product >> 64) as u64
+    /// Only its instant is used.
+    pub lane: Lane,
 }
 
 /// No lock is held across a call into MPI or NCCL, so none is held for long.
@@ -60,6 +56,11 @@ impl Sequence {
     /// `position` tells it from the process's other living communicators.
     pub fn new(position: usize) -> Self {
         Self { position, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.id.load(Relaxed)
     }
 
     /// An id of 0 leaves its calls unmatched.
@@ -76,7 +77,7 @@ impl Writer {
             segment,
             index: (0..INDEX).map(|_| AtomicU16::new(0)).collect(),
             rows: AtomicUsize::new(0),
-            free_cells: Mutex::new(segment.current.iter().rev().collect()),
+            free_cells: Mutex::default(),
             groups: Mutex::default(),
             peers: Mutex::default(),
             is_threaded: AtomicBool::new(false),
@@ -88,10 +89,15 @@ impl Writer {
         self.is_threaded.store(true, Relaxed);
     }
 
-    /// Returns the value before. A locked addition costs several times as much as a plain one.
     #[inline]
+    pub fn is_threaded(&self) -> bool {
+        self.is_threaded.load(Relaxed)
+    }
+
+    /// Returns the value before. A locked addition costs several times as much as a plain one.
+    #[inline(always)]
     pub fn add(&self, counter: &AtomicU64, amount: u64) -> u64 {
-        if self.is_threaded.load(Relaxed) {
+        if self.is_threaded() {
             return counter.fetch_add(amount, Relaxed);
         }
         let before = counter.load(Relaxed);
@@ -99,19 +105,38 @@ impl Writer {
         before
     }
 
+    /// Returns the count after.
+    #[inline]
+    pub fn advance(&self, lane: &Lane, step: i32) -> u32 {
+        if self.is_threaded() {
+            return lane.count.fetch_add(step as u32, Relaxed).wrapping_add_signed(step);
+        }
+        let after = lane.count.load(Relaxed).wrapping_add_signed(step);
+        lane.count.store(after, Relaxed);
+        after
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.rows.load(Relaxed) < DETAILED_ROWS
+    }
+
     pub fn note_dropped_detail(&self) {
         self.add(&self.segment.dropped, 1);
     }
 
     /// A place for one thread's current call. `None` while too many threads have one.
-    pub fn claim_current_cell(&self) -> Option<&'static CallCell> {
-        lock(&self.free_cells).pop()
+    pub fn claim_current_cell(&self) -> Option<&'static ThreadCell> {
+        let fresh = || {
+            let grow = |used: u64| (used < CELLS as u64).then_some(used + 1);
+            Some(&self.segment.current[self.segment.cells_used.fetch_update(Relaxed, Relaxed, grow).ok()? as usize])
+        };
+        lock(&self.free_cells).pop().or_else(fresh)
     }
 
-    pub fn release_current_cell(&self, cell: &'static CallCell) {
+    pub fn release_current_cell(&self, cell: &'static ThreadCell) {
         // Its thread may have been cancelled inside a call.
-        if let Some((call, Progress::Entered(time))) = cell.read() {
-            cell.write(&call, Progress::Left(time));
+        if let Some((_, Progress::Entered(time))) = cell.call.read() {
+            cell.call.advance(Progress::Left(time));
         }
         lock(&self.free_cells).push(cell);
     }
@@ -152,64 +177,86 @@ impl Writer {
         number
     }
 
-    /// Describes a call, and gives it its place among its communicator's collectives. It is not counted yet.
-    #[inline(always)]
-    #[expect(clippy::inline_always, reason = "its result is otherwise copied in a way that stalls the processor")]
-    pub fn call(&self, key: RowKey, root: Option<u32>, sequence: Option<&Sequence>) -> Call {
+    /// Describes a call. It is not counted yet.
+    #[inline]
+    pub fn call(&self, key: RowKey, root: Option<u32>) -> Call {
         let bytes = if let Size::Exact(bytes) = key.size { bytes } else { 0 };
         let row = self.find(key.pack()).unwrap_or_else(|_| self.new_row(key));
-        let mut call = Call { row, root, bytes, ..Call::default() };
-        if let Some(sequence) = sequence.filter(|sequence| sequence.id.load(Relaxed) != 0) {
-            let what = key.operation as u64 | (key.form as u64) << 8 | u64::from(root.unwrap_or(0)) << 16;
-            let agreed_bytes = if key.operation.is_uneven() { 0 } else { bytes };
+        Call { row, root, bytes, ..Call::default() }
+    }
+
+    /// Gives a collective its place among its communicator's.
+    #[inline(always)]
+    pub fn join(&self, mut call: Call, key: RowKey, sequence: &Sequence) -> Call {
+        if sequence.id() != 0 {
+            let what = key.operation as u64 | (key.form as u64) << 8 | u64::from(call.root.unwrap_or(0)) << 16;
+            let agreed_bytes = if key.operation.is_uneven() { 0 } else { call.bytes };
             let before = u64::from(sequence.checksum.load(Relaxed));
             call.checksum = mix(what ^ before << 32, agreed_bytes) as u32;
-            (call.communicator, call.number) = (sequence.id.load(Relaxed), sequence.calls.load(Relaxed) + 1);
+            (call.communicator, call.number) = (sequence.id(), sequence.calls.load(Relaxed) + 1);
             sequence.calls.store(call.number, Relaxed);
             sequence.previous.store(before as u32, Relaxed);
             sequence.checksum.store(call.checksum, Relaxed);
             let positions = &self.segment.positions;
-            positions[sequence.position % positions.len()].write(&call, Progress::Took(None));
+            positions[sequence.position % positions.len()].write(&call, Progress::Joined);
         }
         call
     }
 
     /// For a call that MPI has refused, which the other ranks know nothing of.
     #[cold]
-    pub fn withdraw(&self, call: &Call, sequence: &Sequence) {
-        if call.communicator != 0 && sequence.calls.load(Relaxed) == call.number {
-            sequence.calls.store(call.number - 1, Relaxed);
+    pub fn withdraw(&self, number: u64, sequence: &Sequence) {
+        if number != 0 && sequence.calls.load(Relaxed) == number {
+            sequence.calls.store(number - 1, Relaxed);
             sequence.checksum.store(sequence.previous.load(Relaxed), Relaxed);
             self.segment.positions[sequence.position % self.segment.positions.len()].clear();
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn count(&self, call: &Call) {
-        let row = &self.segment.rows[usize::from(call.row)];
+        let row = &self.segment.rows[usize::from(call.row) % ROWS];
         self.add(&row.calls, 1);
         self.add(&row.bytes, call.bytes);
     }
 
-    /// `place` is the peer's in the group.
-    pub fn count_message(&self, group: u16, place: u32, bytes: u64) {
+    /// The index of a peer, by its place in the group. `None` where there is no room.
+    pub fn peer_index(&self, group: u16, place: u32) -> Option<usize> {
         let (key, mut peers) = (u64::from(group) << 32 | u64::from(place), lock(&self.peers));
         let index = peers.get(&key).copied().unwrap_or(peers.len());
         let Some(peer) = self.segment.peers.get(index).filter(|_| group != 0) else {
-            return self.note_dropped_detail();
+            self.note_dropped_detail();
+            return None;
         };
-        self.add(&peer.messages, 1);
-        self.add(&peer.bytes, bytes);
         if index == peers.len() {
             peers.insert(key, index);
             peer.key.store(key, Release);
         }
+        Some(index)
+    }
+
+    #[inline]
+    pub fn count_message(&self, peer: &Peer, bytes: u64) {
+        self.add(&peer.messages, 1);
+        self.add(&peer.bytes, bytes);
+    }
+
+    /// Widens the row's range of peers.
+    #[inline]
+    pub fn note_peer(&self, row: u16, peer: u32) {
+        let [lowest, highest] = &self.segment.rows[usize::from(row)].peers;
+        if peer < lowest.load(Relaxed).wrapping_sub(1) {
+            lowest.store(peer + 1, Relaxed);
+        }
+        if peer >= highest.load(Relaxed) {
+            highest.store(peer + 1, Relaxed);
+        }
     }
 
     /// Each call is among the `finished` once.
-    #[inline]
+    #[inline(always)]
     pub fn add_time(&self, call: &Call, time: u64, finished: u64) {
-        let row = &self.segment.rows[usize::from(call.row)];
+        let row = &self.segment.rows[usize::from(call.row) % ROWS];
         self.add(&row.time, time);
         self.add(&row.timed, finished);
     }
@@ -217,8 +264,8 @@ impl Writer {
     /// Every rank puts a call on the same level, so each can send its highest ones, and they match without a word
     /// between ranks. A hash chooses the level, because every n-th call could always be the same one of a loop.
     /// Large calls are few and take most of the time, so they go higher.
-    #[inline]
-    pub fn sample(&self, call: &Call, key: RowKey, took: Option<u64>) {
+    #[inline(always)]
+    pub fn sample(&self, call: &Call, key: RowKey, took: Option<u64>, left: u64) {
         if call.communicator == 0 {
             return;
         }
@@ -227,7 +274,8 @@ impl Writer {
         let ring = &self.segment.samples[(level as usize).min(LEVELS - 1)];
         let is_telling = key.operation.waits_for_all() && key.size != Size::Exact(0);
         let took = took.filter(|_| is_telling && matches!(key.form, Form::Blocking | Form::Nccl));
-        ring.cells[self.add(&ring.written, 1) as usize % RING].write(call, Progress::Took(took));
+        let progress = took.map_or(Progress::Joined, |time| Progress::Took { time, left });
+        ring.cells[self.add(&ring.written, 1) as usize % RING].write(call, progress);
     }
 
     /// The row with this key or, as the error, the free place in the index where it would be.
@@ -249,12 +297,13 @@ impl Writer {
         let detailed = || {
             let Size::Exact(bytes) = key.size else { return self.find_or_add(key, DETAILED_ROWS) };
             let counter = self.find_or_add(RowKey { size: Size::Counter, ..key }, DETAILED_ROWS)?;
-            let has_room = self.add(&self.segment.rows[usize::from(counter)].timed, 1) < Size::MAX_EXACT;
+            let has_room = self.add(&self.segment.rows[usize::from(counter)].timed, 1) < Size::max_exact(key);
             self.find_or_add(if has_room { key } else { RowKey { size: Size::bin_of(bytes), ..key } }, DETAILED_ROWS)
         };
         detailed().unwrap_or_else(|| {
             self.note_dropped_detail();
-            self.find_or_add(RowKey::bare(key.operation, key.form), ROWS).unwrap_or(ROWS as u16 - 1)
+            let bare = RowKey { is_paused: key.is_paused, ..RowKey::bare(key.operation, key.form) };
+            self.find_or_add(bare, ROWS).unwrap_or(ROWS as u16 - 1)
         })
     }
 
@@ -274,7 +323,7 @@ impl Writer {
 }
 
 /// `0, 2, 4, 5` as `[0, 2, 3]` and `[5, 0, 1]`: the first, the step and the count.
-fn even_runs(members: &[i32]) -> Vec<[i64; 3]> {
+pub fn even_runs(members: &[i32]) -> Vec<[i64; 3]> {
     let mut runs: Vec<[i64; 3]> = Vec::new();
     for member in members.iter().map(|&member| i64::from(member)) {
         match runs.last_mut() {
@@ -293,7 +342,7 @@ mod tests {
 
     fn record(writer: &Writer, site: u16, bytes: u64) {
         let key = RowKey { site, size: Size::Exact(bytes), ..RowKey::bare(Operation::Allreduce, Form::Blocking) };
-        let call = writer.call(key, None, None);
+        let call = writer.call(key, None);
         writer.count(&call);
         writer.add_time(&call, 7, 1);
     }
@@ -323,12 +372,12 @@ mod tests {
         writer.expect_threads();
         std::thread::scope(|scope| {
             for _ in 0..4 {
-                scope.spawn(|| (0..20_000).for_each(|call| record(&writer, call % 1000, u64::from(call))));
+                scope.spawn(|| (0..40_000).for_each(|call| record(&writer, call % 2000, u64::from(call))));
             }
         });
         let total = |index: usize| used_rows(writer.segment).iter().map(|(_, totals)| totals[index]).sum::<u64>();
-        assert_eq!([0, 1, 2].map(total), [80_000, 4 * 19_999 * 10_000, 7 * 80_000]);
-        assert!(writer.segment.dropped.load(Relaxed) > 40_000);
+        assert_eq!([0, 1, 2].map(total), [160_000, 4 * 39_999 * 20_000, 7 * 160_000]);
+        assert!(writer.segment.dropped.load(Relaxed) > 80_000);
     }
 
     #[test]

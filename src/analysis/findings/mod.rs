@@ -7,10 +7,12 @@ mod devices;
 mod ending;
 mod expected;
 mod groups;
+mod late_work;
 mod launches;
 mod links;
 mod log_sets;
 mod loss;
+mod lost_time;
 mod placement;
 mod slow_hosts;
 mod software;
@@ -109,7 +111,7 @@ impl Diagnosis {
             let mut found = Vec::new();
             if !source.is_baseline {
                 let outcomes = expected::outcomes(index, source, series, !pairs.is_empty());
-                found = in_source(source, series);
+                found = in_source(source, series, sources, panels);
                 found.extend(outcomes.iter().flat_map(|outcome| outcome.misses.clone()));
                 diagnosis.outcomes.extend(outcomes);
             }
@@ -147,20 +149,24 @@ impl Diagnosis {
             }
         }
         let mut all: Vec<Finding> = causes.into_iter().filter_map(|findings| merged(findings, "file")).collect();
-        all.sort_by_key(|finding| (Reverse(finding.severity), !finding.is_first_failure, finding.kind));
+        // The causes of a job's lost time stand together, the largest first.
+        all.sort_by_key(|finding| {
+            let (kind, gain) = finding.gain_s.map_or((finding.kind, 0), |gain| (Kind::Straggler, (gain * 1e9) as u64));
+            (Reverse(finding.severity), !finding.is_first_failure, kind, Reverse(gain))
+        });
         all.splice(0..0, self.of_all);
         all.sort_by_key(|finding| Reverse(finding.severity));
         all
     }
 }
 
-fn in_source(source: &Source, series: &[&Series]) -> Vec<Finding> {
+fn in_source(source: &Source, series: &[&Series], sources: &[Source], panels: &[Panel]) -> Vec<Finding> {
     let mut found = source.profile.findings.clone();
     found.extend(launches::over_all_launches(&source.profile, in_one_launch));
     found.extend(ending::incomplete(source));
     // A hang or a death makes every other rank wait, and has been told already.
     if found.iter().all(|finding| !matches!(finding.kind, Kind::Hang | Kind::RankDied | Kind::Straggler)) {
-        found.extend(watched::findings(&source.profile));
+        found.extend(watched::findings(source, sources, panels));
     }
     found.extend(
         [curves::dips, curves::launches_disagree, curves::noisy, curves::still_rising]

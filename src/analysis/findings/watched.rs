@@ -1,26 +1,33 @@
-//! Ranks of a watched job that the others wait for.
+//! Why a watched job is slow, and what of it could not be seen.
 //!
-//! The ranks of a job run for the same time. So one that spends far less of it in MPI than its peers do is the
-//! one that they are waiting for, whether they wait in collectives or in point-to-point calls. NCCL's calls overlap with
-//! compute, so there only the members of one communicator are compared.
+//! NCCL's calls overlap with compute, so there only the members of one communicator are compared.
 
+use super::late_work::Evidence;
+use super::lost_time::Causes;
 use super::{devices, first_few};
-use crate::analysis::JobTime;
-use crate::model::{Finding, Job, Kind, Launch, Profile, Severity, Watched, WatchedRank};
+use crate::analysis::{AgainstBenchmark, JobTime, LostTime, Panel, Source};
+use crate::model::{Finding, Job, Kind, Launch, Severity, Watched, WatchedRank};
 use crate::text::{counted, percent};
 use crate::units::{Nanos, Rank};
 
-/// A straggler works for this much more of the job's time than the typical rank, and for at least this long.
+/// On NCCL, the others wait for a straggler for this share of the job's time, and for at least this long.
 const EXTRA_SHARE: f64 = 0.1;
 const EXTRA_TIME: Nanos = Nanos::from_millis(100);
 const MUCH_WAITING: f64 = 0.25;
 
-pub fn findings(profile: &Profile) -> Vec<Finding> {
-    let Some(watched) = profile.watched() else { return Vec::new() };
-    let (job, time) = (&profile.latest().job, JobTime::of(watched));
-    let found = if watched.is_mostly_nccl() { stragglers_on_nccl(job, watched) } else { stragglers(job, watched) };
-    let mut found =
-        first_few(found.into_iter().map(|finding| with_throttling(finding, profile.latest())).collect(), "rank");
+/// Of the launch that is shown. A benchmark among the other sources is its baseline.
+pub fn findings(source: &Source, sources: &[Source], panels: &[Panel]) -> Vec<Finding> {
+    let Some(watched) = source.watched() else { return Vec::new() };
+    let (job, time, lost) = (&source.launch().job, JobTime::of(watched), LostTime::of(watched));
+    let has_causes = lost.is_some();
+    let found = match lost {
+        Some(lost) => {
+            Causes { job, watched, lost, benchmark: AgainstBenchmark::of(watched, job, sources, panels) }.findings()
+        }
+        None => first_few(stragglers_on_nccl(job, watched), "rank"),
+    };
+    let mut found: Vec<Finding> = found.into_iter().map(|finding| with_throttling(finding, source.launch())).collect();
+    let needs_samples = found.iter().any(|finding| !finding.ranks.is_empty());
     let mut note =
         |kind, message: String, advice: &str| found.push(Finding::new(kind, Severity::Info, message, advice));
     let alone: Vec<Rank> = watched
@@ -38,7 +45,8 @@ pub fn findings(profile: &Profile) -> Vec<Finding> {
             "The stages' times in point-to-point calls show which of them waits least.",
         );
     }
-    let polling: Vec<Rank> = watched.heard().filter(|(_, rank)| rank.is_polling()).map(|(number, _)| number).collect();
+    let polling: Vec<Rank> =
+        watched.heard().filter(|(_, rank)| rank.has_untimed_polls()).map(|(number, _)| number).collect();
     if !polling.is_empty() {
         let message = format!(
             "The time that {} spent polling with MPI_Test or MPI_Iprobe counts as time outside MPI.",
@@ -47,8 +55,22 @@ pub fn findings(profile: &Profile) -> Vec<Finding> {
         note(
             Kind::Incomplete,
             message,
-            "Timing each poll would slow the job. Its share of time in MPI is higher than shown.",
+            "An earlier collscope saved this profile. Watch the job again, to see who waits for whom.",
         );
+    }
+    if let Some(reason) = watched.no_samples_because.as_ref().filter(|_| needs_samples) {
+        note(
+            Kind::NotSeen,
+            "What the ranks do between their calls is seen only in part, or not at all.".into(),
+            reason,
+        );
+    }
+    if watched.paused_ns.0 > 0 {
+        let message = format!(
+            "The program turned profiling off with MPI_Pcontrol for {}, which is in no figure.",
+            watched.paused_ns
+        );
+        note(Kind::NotSeen, message, "Hangs are found then too.");
     }
     if watched.calls_without_detail > 0 {
         let message = format!(
@@ -61,7 +83,8 @@ pub fn findings(profile: &Profile) -> Vec<Finding> {
             "A rank has room for only so many kinds of call. The rest are summed by function.",
         );
     }
-    if found.iter().all(|finding| finding.kind != Kind::Straggler)
+    if !has_causes
+        && found.iter().all(|finding| finding.kind != Kind::Straggler)
         && time.share_of(time.waiting) >= MUCH_WAITING
         && time.waiting >= EXTRA_TIME
     {
@@ -76,52 +99,30 @@ pub fn findings(profile: &Profile) -> Vec<Finding> {
     found
 }
 
-fn stragglers(job: &Job, watched: &Watched) -> Vec<Finding> {
-    let mut calls: Vec<u64> = watched.heard().map(|(_, rank)| rank.calls).collect();
-    calls.sort_unstable();
-    // A rank that polls, or that takes little part, may be outside MPI without holding anyone up.
-    let takes_part =
-        |rank: &WatchedRank| !rank.is_polling() && rank.calls > 0 && rank.calls >= calls[calls.len() / 2] / 2;
-    let mut ranks = watched.busiest_first();
-    ranks.retain(|(_, rank)| takes_part(rank));
-    let Some(&(_, typical)) = ranks.get(ranks.len() / 2) else { return Vec::new() };
-    let describe = |&(number, rank): &(Rank, &WatchedRank)| {
-        let extra = rank.outside_calls() - typical.outside_calls();
-        let cost = Nanos((extra * rank.span_ns.min(typical.span_ns).0 as f64) as u64);
-        let message = format!(
-            "The others wait for {}: it works for {} of its time, and the typical rank for {}. That costs the job up to {cost} of {}.{}",
-            job.locate(&[number]),
-            percent(rank.outside_calls()),
-            percent(typical.outside_calls()),
-            rank.span_ns,
-            arrivals(rank)
-        );
-        straggler(job, number, extra, cost, message)
-    };
-    ranks.iter().filter_map(describe).collect()
-}
-
 fn stragglers_on_nccl(job: &Job, watched: &Watched) -> Vec<Finding> {
     let mut ranks: Vec<(Rank, &WatchedRank)> = watched.heard().collect();
     ranks.sort_by_key(|(_, rank)| std::cmp::Reverse(rank.waited_for_ns));
     let describe = |(number, rank): (Rank, &WatchedRank)| {
-        let cost = rank.waited_for_ns?;
-        let message = format!(
+        let cost =
+            rank.waited_for_ns.filter(|&cost| cost >= EXTRA_TIME && cost.ratio_to(rank.span_ns) >= EXTRA_SHARE)?;
+        let mut evidence = Evidence::default();
+        evidence.sentences.push(format!(
             "The others wait for {}: in the calls that they share with it, they spend {cost} longer than it does, of {}.{}",
             job.locate(&[number]),
             rank.span_ns,
             arrivals(rank)
-        );
-        straggler(job, number, cost.0 as f64 / rank.span_ns.0.max(1) as f64, cost, message)
+        ));
+        evidence.add_extra_work(watched, number, cost.0 as f64);
+        evidence.add_longest_wait(watched);
+        let advice = "Run again with the ranks on other hosts. If the same rank is late, it has more work or does the I/O. If the \
+                      same host is, check it with collscope run dot links.";
+        let finding =
+            Finding::new(Kind::Straggler, Severity::Warning, evidence.sentences.join(" "), advice).on(job, &[number]);
+        // Its extra work would be shared out, and not vanish.
+        let gain = cost.0 as f64 / 1e9 * (1.0 - 1.0 / watched.ranks.len() as f64);
+        Some(Finding { sites: evidence.sites, gain_s: Some(gain), ..finding })
     };
     ranks.into_iter().filter_map(describe).collect()
-}
-
-fn straggler(job: &Job, rank: Rank, share: f64, cost: Nanos, message: String) -> Option<Finding> {
-    let advice = "Run again with the ranks on other hosts. If the same rank is late, it has more work or does the I/O. If the \
-                  same host is, check it with collscope run dot links.";
-    (share >= EXTRA_SHARE && cost >= EXTRA_TIME)
-        .then(|| Finding::new(Kind::Straggler, Severity::Warning, message, advice).on(job, &[rank]))
 }
 
 fn arrivals(rank: &WatchedRank) -> String {

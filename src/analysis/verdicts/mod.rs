@@ -63,6 +63,8 @@ fn host_impact(finding: &Finding, hosts: usize) -> Option<HostStatus> {
         | Kind::NoEffect
         | Kind::Dip
         | Kind::Noisy
+        | Kind::LateSender
+        | Kind::SlowTransfer
         | Kind::StillRising => None,
         Kind::LibraryError => (!finding.is_between_hosts || finding.severity == Severity::Error).then_some(of_a_fault),
         // A setting counts against a host only where the others do not share it.

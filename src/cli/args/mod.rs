@@ -6,6 +6,7 @@ mod run;
 mod watch;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser};
 
@@ -253,6 +254,12 @@ pub struct ReportArgs {
     /// Give every row, where many files or a long table would get a summary
     #[arg(long)]
     pub all: bool,
+    /// Of a watched job, leave out what came before this time since its start, such as 30s
+    #[arg(long, value_name = "TIME", value_parser = measure::duration)]
+    pub from: Option<Duration>,
+    /// And what came after this one
+    #[arg(long, value_name = "TIME", value_parser = measure::duration)]
+    pub to: Option<Duration>,
     /// Exit with 1 if a host fails, a rule of --expect is missed, the run was cut short, or there is a finding of this severity or worse
     #[arg(long, value_name = "SEVERITY")]
     pub fail_on: Option<FailOn>,

@@ -35,7 +35,7 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
         let (style, mark) = theme::severity(finding.severity);
         vec![Line::styled(format!("{mark} {}", finding.severity), style), text(finding.kind), text(&finding.message)]
     };
-    grid::draw(&columns, findings.len(), Some(selected), row, inside, buffer);
+    dashboard.targets.list = Some(grid::draw(&columns, findings.len(), Some(selected), row, inside, buffer));
 
     let finding = findings[selected];
     let mut lines = vec![Line::raw(finding.message.clone()), Line::default()];

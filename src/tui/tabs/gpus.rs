@@ -143,7 +143,7 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
         start.into_iter().chain(GAUGES.iter().map(|gauge| gauge.show(reading).into())).collect()
     };
     let selected = dashboard.row(gpus.len());
-    grid::draw(&columns, gpus.len(), Some(selected), row, inside, buffer);
+    dashboard.targets.list = Some(grid::draw(&columns, gpus.len(), Some(selected), row, inside, buffer));
     if let Some(&gpu) = gpus.get(selected) {
         draw_detail(dashboard, analysis, gpu, detail, buffer);
     }

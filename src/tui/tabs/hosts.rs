@@ -32,7 +32,8 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
     let [list, detail, below] = Layout::vertical([Constraint::Length(list_rows), detail_rows, over_time]).areas(area);
 
     let inside = boxed(&views::hosts::heading(analysis), dashboard.filter.value(), list, buffer);
-    grid::show(&views::hosts::table(hosts.iter().copied()), Some(selected), inside, buffer);
+    dashboard.targets.list =
+        Some(grid::show(&views::hosts::table(hosts.iter().copied()), Some(selected), inside, buffer));
     Paragraph::new(reasons).wrap(Wrap { trim: true }).render(boxed(&hosts[selected].name, "", detail, buffer), buffer);
     let areas = Layout::horizontal(vec![Constraint::Fill(1); timeline.len()]).split(below);
     for (chart, &area) in timeline.iter().zip(&*areas) {

@@ -3,6 +3,7 @@ mod curves;
 mod findings;
 mod gpus;
 mod hosts;
+mod job;
 mod log;
 mod overview;
 mod phases;
@@ -10,7 +11,6 @@ mod ranking;
 mod ranks;
 mod topology;
 mod trend;
-mod watched;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -20,11 +20,6 @@ use crate::analysis::Analysis;
 
 /// Drawing also brings the dashboard's row selection within what there is.
 pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: &mut Buffer) {
-    match (dashboard.tab, analysis.subject().watched().filter(|watched| watched.heard().next().is_some())) {
-        (Tab::Overview, Some(job)) => return watched::draw_calls(dashboard, analysis, job, area, buffer),
-        (Tab::Ranks, Some(job)) => return watched::draw_ranks(dashboard, analysis, job, area, buffer),
-        _ => {}
-    }
     match dashboard.tab {
         Tab::Overview => overview::draw(dashboard, analysis, area, buffer),
         Tab::Curves => curves::draw(dashboard, analysis, area, buffer),
@@ -35,6 +30,9 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
         Tab::Compare => compare::draw(dashboard, analysis, area, buffer),
         Tab::Log => log::draw(dashboard, analysis, area, buffer),
         Tab::Hosts => hosts::draw(dashboard, analysis, area, buffer),
+        Tab::Diagnosis | Tab::Calls | Tab::JobRanks | Tab::Timeline | Tab::Traffic => {
+            job::draw(dashboard, analysis, area, buffer)
+        }
         Tab::Trend => trend::draw(dashboard, analysis, area, buffer),
     }
 }

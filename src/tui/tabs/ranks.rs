@@ -138,5 +138,6 @@ fn draw_list(
             cell(cpu),
         ]
     };
-    grid::draw(&columns, ranks.len(), Some(dashboard.row(ranks.len())), row, inside, buffer);
+    dashboard.targets.list =
+        Some(grid::draw(&columns, ranks.len(), Some(dashboard.row(ranks.len())), row, inside, buffer));
 }

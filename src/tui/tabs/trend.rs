@@ -29,7 +29,8 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
         Layout::vertical([Constraint::Length(list_rows), Constraint::Fill(1), Constraint::Length(change_rows)])
             .areas(area);
 
-    grid::show(&views::trend::table(&trends), Some(selected), boxed("Trend", "", list, buffer), buffer);
+    dashboard.targets.list =
+        Some(grid::show(&views::trend::table(&trends), Some(selected), boxed("Trend", "", list, buffer), buffer));
     charts::lines_of(&views::charts::trend(trend), chart, buffer);
     Paragraph::new(changes)
         .wrap(Wrap { trim: true })

@@ -15,16 +15,26 @@ pub fn resolution(theme: Theme, area: Rect) -> (usize, usize) {
 }
 
 pub fn paint(theme: Theme, level_at: impl Fn(usize, usize) -> Option<f64>, area: Rect, buffer: &mut Buffer) {
+    paint_colors(theme, |x, y| level_at(x, y).map(|level| (magnitude(level), shade(level))), area, buffer);
+}
+
+/// Each pixel has a colour, and a shade for a terminal without those.
+pub fn paint_colors(
+    theme: Theme,
+    pixel: impl Fn(usize, usize) -> Option<(Color, char)>,
+    area: Rect,
+    buffer: &mut Buffer,
+) {
     for position in area.positions() {
         let (x, y) = (usize::from(position.x - area.x), usize::from(position.y - area.y));
         let cell = &mut buffer[position];
         if !theme.has_pixels() {
-            if let Some(level) = level_at(x, y) {
-                cell.set_char(shade(level)).set_fg(magnitude(level));
+            if let Some((color, shade)) = pixel(x, y) {
+                cell.set_char(shade).set_fg(color);
             }
             continue;
         }
-        match (level_at(x, 2 * y).map(magnitude), level_at(x, 2 * y + 1).map(magnitude)) {
+        match (pixel(x, 2 * y).unzip().0, pixel(x, 2 * y + 1).unzip().0) {
             (Some(top), bottom) => _ = cell.set_char('▀').set_fg(top).set_bg(bottom.unwrap_or(Color::Reset)),
             (None, Some(bottom)) => _ = cell.set_char('▄').set_fg(bottom),
             (None, None) => {}

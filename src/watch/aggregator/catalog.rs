@@ -1,12 +1,13 @@
-//! The call sites, groups and kinds of call of the whole job, each kept once however many ranks report it.
+//! The groups and kinds of call of the whole job, each kept once however many ranks report it.
 
 use std::collections::{BTreeSet, HashMap};
 
 use collscope_watch::calls::{RowKey, Size};
 
-use crate::model::{Groups, MAX_RANKS};
-use crate::units::Rank;
-use crate::watch::state::{GroupMembers, Module};
+use super::places::Places;
+use crate::model::{CallPlace, Course, Groups, MAX_RANKS};
+use crate::units::{Nanos, Rank};
+use crate::watch::state::GroupMembers;
 
 /// A row's key, with the job's numbers for its group and site in place of one process's.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -36,6 +37,14 @@ pub struct Transfers {
     pub has_mixed_types: bool,
 }
 
+/// How a kind's time and calls grew, over all ranks.
+#[derive(Clone, Default)]
+pub struct Growth {
+    pub courses: [Course; 2],
+    /// What has come since the courses were last brought up to date: from when, until when, and how much.
+    fresh: Option<(Nanos, Nanos, [u64; 2])>,
+}
+
 /// Each list has an index beside it.
 #[derive(Default)]
 pub struct Catalog {
@@ -43,28 +52,34 @@ pub struct Catalog {
     kind_indices: HashMap<CallKind, usize>,
     pub groups: Vec<Group>,
     group_indices: HashMap<u64, usize>,
-    sites: Vec<(Module, u64)>,
-    site_indices: HashMap<(Module, u64), usize>,
-    /// Indexed like the sites, and shorter until the newest are named.
-    pub site_names: Vec<String>,
+    /// Indexed like the kinds.
+    pub growth: Vec<Growth>,
+    pub places: Places,
     /// For each kind less its size and group, and with the group's size.
     exact_sizes: HashMap<CallKind, BTreeSet<u64>>,
 }
 
 impl Catalog {
-    pub fn add_site(&mut self, module: &Module, address: u64) -> usize {
-        *self.site_indices.entry((module.clone(), address)).or_insert_with(|| {
-            self.sites.push((module.clone(), address));
-            self.sites.len() - 1
-        })
+    pub fn call_place(&self, kind: usize) -> CallPlace {
+        let CallKind { key, site, .. } = self.kinds[kind].0;
+        CallPlace { function: key.operation.function(key.form), site: self.places.site(site).map(String::from) }
     }
 
-    pub fn unnamed_sites(&self) -> Vec<(Module, u64)> {
-        self.sites[self.site_names.len()..].to_vec()
+    /// `amounts` are a time and a number of calls.
+    pub fn grow(&mut self, kind: usize, from: Nanos, until: Nanos, amounts: [u64; 2]) {
+        if amounts != [0; 2] {
+            let (first, last, sums) = self.growth[kind].fresh.get_or_insert((from, until, [0; 2]));
+            (*first, *last, *sums) = (from.min(*first), until.max(*last), [sums[0] + amounts[0], sums[1] + amounts[1]]);
+        }
     }
 
-    pub fn site_name(&self, site: Option<usize>) -> Option<&str> {
-        self.site_names.get(site?).map(String::as_str)
+    /// Adding each rank's part by itself would take too long in a large job.
+    pub fn update_courses(&mut self) {
+        for Growth { courses, fresh } in &mut self.growth {
+            if let Some((from, until, amounts)) = fresh.take() {
+                courses.iter_mut().zip(amounts).for_each(|(course, amount)| course.add(from, until, amount));
+            }
+        }
     }
 
     /// `rank` is the member that reports it.
@@ -107,7 +122,7 @@ impl Catalog {
                 .exact_sizes
                 .entry(CallKind { key: RowKey { size: Size::Counter, ..kind.key }, group, ..kind })
                 .or_default();
-            if (sizes.len() as u64) < Size::MAX_EXACT {
+            if (sizes.len() as u64) < Size::max_exact(kind.key) {
                 sizes.insert(bytes);
             } else if !sizes.contains(&bytes) {
                 kind.key.size = Size::bin_of(bytes);
@@ -115,6 +130,7 @@ impl Catalog {
         }
         *self.kind_indices.entry(kind).or_insert_with(|| {
             self.kinds.push((kind, Transfers::default()));
+            self.growth.push(Growth::default());
             self.kinds.len() - 1
         })
     }

@@ -83,7 +83,7 @@ pub fn unseen(snapshot: &JobSnapshot, starters: &[Starter], has_ended: bool) -> 
         found.push(gap("No rank was heard.".into(), advice));
     } else if has_ended
         && found.iter().all(|finding| finding.severity == Severity::Info)
-        && snapshot.processes.iter().all(|process| process.status.calls == 0)
+        && snapshot.processes.iter().all(|process| process.status.calls == 0 && process.library.is_none())
     {
         let advice = "A program is seen if it calls MPI in a shared library, or uses NCCL 2.23 or later. A script, container or \
                       setuid program on the way must keep LD_PRELOAD and COLLSCOPE_WATCH, and the host's network.";

@@ -7,11 +7,13 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use collscope_watch::calls::{Form, Operation};
 
 use super::catalog::Catalog;
-use super::process::KnownCall;
+use super::clocks::{Clocks, Stay};
+use super::process::{KnownCall, Process};
 use super::snapshot::JobSnapshot;
 use crate::hangs;
 use crate::model::Finding;
 use crate::units::{Nanos, Rank};
+use crate::watch::state::Times;
 
 /// Some rank is always last. It counts only if the mean rank waited this long for it, and a quarter of the transfer.
 const CLEAR_WAIT: Nanos = Nanos(20_000);
@@ -42,6 +44,7 @@ struct Meeting {
     sum: Nanos,
     /// The shortest time, its rank, and that rank's kind of call.
     shortest: Option<(Nanos, Rank, usize)>,
+    stays: Vec<Stay>,
 }
 
 /// The state of matching.
@@ -60,7 +63,15 @@ fn differ_in_this_call(versions: &[Version]) -> bool {
 }
 
 impl Matcher {
-    pub fn add(&mut self, rank: Rank, call: KnownCall, took: Option<Nanos>, catalog: &mut Catalog, job_ranks: usize) {
+    pub fn add(
+        &mut self,
+        process: &Process,
+        call: KnownCall,
+        times: Option<Times>,
+        catalog: &mut Catalog,
+        clocks: &mut Clocks,
+    ) {
+        let (rank, job_ranks, took) = (process.rank, process.ranks, times.map(|times| times.took));
         let (kind, place) = (catalog.kinds[call.kind].0, (call.seen.communicator, call.seen.number));
         if self.oldest_first.len() >= (SAMPLES_KEPT / job_ranks).clamp(CALLS_KEPT.0, CALLS_KEPT.1) {
             self.oldest_first.pop_front().and_then(|oldest| self.meetings.remove(&oldest));
@@ -86,6 +97,17 @@ impl Matcher {
             (meeting.timed, meeting.sum) = (meeting.timed + 1, meeting.sum + took);
             meeting.shortest = meeting.shortest.into_iter().chain([(took, rank, call.kind)]).min();
         }
+        if let Some(Times { took, left: Some(left) }) = times {
+            let left = (process.status.started + left).0 as i64;
+            let stay = Stay { host: process.host, entered: left - took.0 as i64, left };
+            // A host's ranks are heard together.
+            match meeting.stays.last_mut().filter(|known| known.host == stay.host) {
+                Some(known) => {
+                    (known.entered, known.left) = (known.entered.max(stay.entered), known.left.min(stay.left))
+                }
+                None => meeting.stays.push(stay),
+            }
+        }
         if meeting.versions.len() > 1 {
             let merit = |number: u64, versions: &[Version]| (!differ_in_this_call(versions), number);
             let is_best =
@@ -97,6 +119,7 @@ impl Matcher {
             && took.is_some()
             && meeting.timed == catalog.groups[group].size
         {
+            clocks.learn(&std::mem::take(&mut meeting.stays));
             let transfers = &mut catalog.kinds[last_kind].1;
             (transfers.calls, transfers.time) = (transfers.calls + 1, transfers.time + shortest.0);
             self.arrivals.resize(self.arrivals.len().max(job_ranks), (0, 0));

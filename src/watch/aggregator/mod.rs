@@ -1,32 +1,45 @@
 //! Adds up the hosts' states into a profile. It touches no process, file or clock.
 
 mod catalog;
+mod clocks;
 mod ending;
 mod gaps;
 mod history;
+mod hot;
 mod job;
 mod matching;
 mod nccl_gaps;
 mod peers;
+mod places;
 mod process;
+mod ranks;
 mod rows;
+mod sites;
 mod snapshot;
 mod stalls;
+mod trails;
+mod waiting;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::process::ExitStatus;
 use std::sync::Arc;
 
-use super::state::{self, HostState, Module, Report, Starter, TIME_TO_OBEY};
-use crate::model::{Activity, Communicator, Ending, Finding, Launch, Profile, Watched, WatchedRank};
+use super::state::{HostState, Report, Starter, TIME_TO_OBEY};
+use crate::frames::Frame;
+use crate::model::{Activity, Communicator, Ending, Finding, Launch, Profile, Watched};
+use crate::stacks::Code;
+use crate::text::printable;
 use crate::units::{Nanos, Rank};
 use catalog::Catalog;
+use clocks::Clocks;
 pub use ending::Exit;
 use ending::Fate;
+use hot::{HotFunctions, Sample};
 use job::Gpus;
 use matching::Matcher;
 use process::Process;
 use snapshot::JobSnapshot;
+use waiting::Waiting;
 
 /// How late a host may be beyond three of its periods.
 const GRACE: Nanos = Nanos::from_millis(3000);
@@ -34,6 +47,8 @@ const GRACE: Nanos = Nanos::from_millis(3000);
 /// All that has been heard of one job. Times are from its start, on the reader's clock.
 #[derive(Default)]
 pub struct Aggregator {
+    /// By the wall clock.
+    started: Nanos,
     /// Both are in the order in which they were first heard.
     starters: Vec<Starter>,
     processes: Vec<Process>,
@@ -48,13 +63,27 @@ pub struct Aggregator {
     turns: HashMap<Rank, u64>,
     catalog: Catalog,
     matcher: Matcher,
+    clocks: Clocks,
+    waiting: Waiting,
+    hot: HotFunctions,
+    /// The longest for which a host may stay unheard.
+    patience: Nanos,
     gpus: Gpus,
     stalls: Vec<Finding>,
 }
 
 impl Aggregator {
+    pub fn new(started: Nanos) -> Self {
+        Self { started, ..Self::default() }
+    }
+
     pub fn hear(&mut self, file: usize, now: Nanos, state: HostState) {
-        let deadline = now + Nanos(3 * state.period.0) + GRACE;
+        let patience = Nanos(3 * state.period.0) + GRACE;
+        let deadline = now + patience;
+        self.patience = self.patience.max(patience);
+        // The job's start by the host's clock. One that is plainly off can only be compared with the reader's.
+        let by_reader = Nanos(state.written.0.saturating_sub(now.0));
+        let epoch = if by_reader.0.abs_diff(self.started.0) < patience.0 { self.started } else { by_reader };
         self.deadlines.insert(file, deadline);
         self.gpus.hear(state.starters.first(), state.gpu_readings);
         for (place, starter) in state.starters.into_iter().enumerate() {
@@ -63,7 +92,7 @@ impl Aggregator {
             self.starters[index] = starter;
         }
         for (place, report) in state.processes.into_iter().enumerate() {
-            if let Some(process) = self.take_report((file, place), report, now) {
+            if let Some(process) = self.take_report((file, place), report, now, epoch) {
                 (process.deadline, process.written) = (deadline, state.written);
             }
         }
@@ -74,28 +103,59 @@ impl Aggregator {
         self.asked = self.asked.filter(|&(_, first)| at < first + TIME_TO_OBEY).or(Some((ending, at)));
     }
 
-    fn take_report(&mut self, place: (usize, usize), report: Report, now: Nanos) -> Option<&mut Process> {
+    fn take_report(&mut self, place: (usize, usize), report: Report, now: Nanos, epoch: Nanos) -> Option<&mut Process> {
         let starter = *self.starter_indices.get(&(place.0, report.starter))?;
         let index = *self.process_indices.entry(place).or_insert_with(|| {
-            let (rank, ranks) = process::place(&report.status, self.starters[starter].hello.launched);
-            let turn = *self.turns.entry(rank).and_modify(|turn| *turn += 1).or_default();
-            self.processes.push(Process::new(starter, rank, ranks, turn));
+            let hello = &self.starters[starter].hello;
+            let place = process::place(&report.status, hello.launched);
+            let turn = *self.turns.entry(place.0).and_modify(|turn| *turn += 1).or_default();
+            // A script's programs follow each other without a gap, as their spans do.
+            let previous = (turn > 0).then(|| self.processes.iter().rfind(|process| process.rank == place.0)).flatten();
+            let began = Nanos(report.status.started.0.saturating_sub(epoch.0));
+            let began = previous
+                .filter(|previous| previous.status.is_final())
+                .map_or(began, |previous| previous.time_at(previous.status.span));
+            self.processes.push(Process::new(starter, self.clocks.index_of(&hello.host_name), place, turn, began));
             self.processes.len() - 1
         });
         let process = &mut self.processes[index];
-        for (call, took) in process.take(report, &mut self.catalog, now) {
-            self.matcher.add(process.rank, call, took, &mut self.catalog, process.ranks);
+        let news = process.take(report, &mut self.catalog, now);
+        for (call, times) in news.samples {
+            self.matcher.add(process, call, times, &mut self.catalog, &mut self.clocks);
+        }
+        for (index, interval) in news.intervals.iter().enumerate() {
+            self.waiting.hear(process, interval, news.has_gap && index == 0, self.clocks.correction(process.host));
+            self.hot.unnamed.extend(interval.stacks.iter().map(|sample| Sample {
+                rank: process.rank,
+                stack: process.locations(&sample.stack, &mut self.catalog),
+                until: process.time_at(sample.at),
+                time: sample.time,
+            }));
         }
         Some(process)
     }
 
-    /// The call sites that `name_sites` has yet to be given names for. Finding those is slow, so it is left to the caller.
-    pub fn unnamed_sites(&self) -> Vec<(Module, u64)> {
-        self.catalog.unnamed_sites()
+    /// Call this before `update`. Finding names is slow, and reads files, so it is left to the caller.
+    pub fn name_frames(&mut self, frames_at: impl FnMut(&Code, u64) -> Vec<Frame>) {
+        self.catalog.places.name(frames_at);
     }
 
-    pub fn name_sites(&mut self, names: Vec<String>) {
-        self.catalog.site_names.extend(names);
+    /// By host name: by how much its clock is ahead. `None` unless that has changed since the last call.
+    pub fn new_corrections(&mut self) -> Option<BTreeMap<String, i64>> {
+        self.clocks.take_changes()
+    }
+
+    /// The time on the job's clock up to which every rank has reported, apart from those that have ended or fallen silent.
+    fn heard_until(&self, now: Nanos) -> u64 {
+        let is_anyone_missing = self.processes.iter().any(|process| process.ranks > self.turns.len());
+        if is_anyone_missing && !self.processes.iter().any(Process::has_outlasted_a_write) {
+            return 0;
+        }
+        let living = self.processes.iter().filter(|process| !process.status.is_final() && now <= process.deadline);
+        let until = |process: &Process| {
+            (process.status.started + process.status.age).0.wrapping_add_signed(-self.clocks.correction(process.host))
+        };
+        living.map(until).min().unwrap_or(u64::MAX)
     }
 
     /// Whether the launcher has started more ranks than have been heard of.
@@ -125,6 +185,10 @@ impl Aggregator {
     /// Brings the profile up to date, apart from its log. `exit` is given once the job has ended.
     pub fn update(&mut self, profile: &mut Profile, now: Nanos, timeout: Nanos, exit: Option<Exit>) {
         let job = job::assemble(&self.starters, &self.processes);
+        self.catalog.update_courses();
+        self.hot.take_samples(&self.catalog.places, job.ranks.len());
+        let heard_until = if exit.is_some() { u64::MAX } else { self.heard_until(now) };
+        self.waiting.resolve(heard_until, self.patience, &self.catalog);
         let telemetry = self.gpus.telemetry(&job, now);
         let snapshot = JobSnapshot::new(job, &self.processes, &self.catalog, now);
         let fate = Fate::new(&snapshot, &self.starters, self.asked, exit);
@@ -139,15 +203,7 @@ impl Aggregator {
         findings.extend(gaps::unseen(&snapshot, &self.starters, exit.is_some()));
         findings.extend(fate.gaps());
         let ending = fate.ending(&findings);
-        let step_ns = history::step(now, snapshot.ranks.len(), state::period(self.deadlines.len()).into());
-        let watched = Watched {
-            calls: rows::by_site(&snapshot),
-            ranks: self.ranks(&snapshot, step_ns, &peers::waited_for(&snapshot)),
-            traffic: peers::traffic(&snapshot),
-            step_ns,
-            calls_without_detail: self.processes.iter().map(|process| process.status.dropped).sum(),
-            exit_code: exit.and_then(Exit::code),
-        };
+        let watched = self.watched(&snapshot, now, exit);
         profile.cases = rows::cases(&snapshot).into_iter().map(Arc::new).collect();
         profile.ending = ending;
         profile.activity = match exit {
@@ -168,28 +224,27 @@ impl Aggregator {
         profile.elapsed_ns = now;
     }
 
-    fn ranks(&self, snapshot: &JobSnapshot, step: Nanos, waited_for: &[Option<Nanos>]) -> Vec<Option<WatchedRank>> {
-        let mut by_rank: Vec<Vec<&Process>> = vec![Vec::new(); snapshot.ranks.len()];
-        self.processes.iter().for_each(|process| by_rank[process.rank].push(process));
-        let describe = |(rank, processes): (Rank, Vec<&Process>)| {
-            let (matched_calls, last_arrivals) = self.matcher.arrivals(rank);
-            let mut all = WatchedRank {
-                matched_calls,
-                last_arrivals,
-                waited_for_ns: waited_for[rank],
-                doing: snapshot.doing(processes.last()?),
-                ..WatchedRank::default()
-            };
-            for status in processes.iter().map(|process| &process.status) {
-                all.span_ns += status.span;
-                all.collectives_ns += status.collectives;
-                all.point_to_point_ns += status.point_to_point;
-                (all.calls, all.polls) = (all.calls + status.calls, all.polls + status.polls);
-            }
-            (all.first_step, [all.collectives_percent, all.point_to_point_percent]) =
-                history::percentages(&processes.iter().map(|process| &process.history), step);
-            Some(all)
-        };
-        by_rank.into_iter().enumerate().map(describe).collect()
+    fn watched(&self, snapshot: &JobSnapshot, now: Nanos, exit: Option<Exit>) -> Watched {
+        let step_ns = history::step(now, snapshot.ranks.len());
+        let ranks = ranks::all(snapshot, &self.matcher, &self.waiting, &self.hot, step_ns);
+        let mut delays = self.waiting.delays(&self.catalog);
+        delays.extend(ranks::last_to_end(snapshot, &ranks));
+        delays.sort_by_key(|delay| std::cmp::Reverse(delay.time.total()));
+        let executable = self.starters.iter().find_map(|starter| starter.hello.executable.as_ref());
+        Watched {
+            calls: rows::by_site(snapshot, &self.waiting),
+            sites: sites::details(snapshot),
+            traffic: peers::traffic(snapshot),
+            ranks,
+            delays,
+            step_ns,
+            calls_without_detail: self.processes.iter().map(|process| process.status.dropped).sum(),
+            exit_code: exit.and_then(Exit::code),
+            program: executable
+                .and_then(|path| Some(printable(&std::path::Path::new(path).file_name()?.to_string_lossy()))),
+            no_samples_because: self.processes.iter().find_map(|process| process.obstacle.as_deref().map(printable)),
+            paused_ns: snapshot.heard().map(|process| process.status.paused).max().unwrap_or_default(),
+            window: None,
+        }
     }
 }

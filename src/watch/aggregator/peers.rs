@@ -15,7 +15,7 @@ pub fn traffic(snapshot: &JobSnapshot) -> Vec<Traffic> {
     let mut pairs: BTreeMap<(Rank, Rank), (u64, u64)> = BTreeMap::new();
     for process in snapshot.processes {
         for (group, sent) in &process.peers {
-            if let Some(&peer) = snapshot.catalog.groups[*group].places.get(&sent.place) {
+            if let Some(peer) = snapshot.rank_at(*group, sent.place).filter(|&peer| peer < snapshot.ranks.len()) {
                 let (messages, bytes) = pairs.entry((process.rank, peer)).or_default();
                 (*messages, *bytes) = (*messages + sent.messages, bytes.saturating_add(sent.bytes));
             }
@@ -80,7 +80,7 @@ impl Pipelines {
         let mut with_many_messages = BTreeSet::new();
         for process in snapshot.heard() {
             let calls: f64 = process.rows.iter().map(|(_, totals)| totals.calls as f64).sum();
-            for (group, sent) in &process.peers {
+            for (group, sent) in process.peers.iter().filter_map(|(group, sent)| Some((group.as_ref()?, sent))) {
                 if sent.messages >= MIN_MESSAGES && sent.messages as f64 >= MIN_SHARE_OF_CALLS * calls {
                     with_many_messages.insert(*group);
                 }

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use collscope_watch::calls::{Class, Form, Operation, REDUCTIONS, RowKey, Size, TYPES};
 
 use super::catalog::{CallKind, Transfers};
-use super::process::Process;
 use super::snapshot::JobSnapshot;
-use crate::model::{Backend, CallRow, Case, Groups, Vendor};
+use super::waiting::Waiting;
+use crate::model::{Backend, CallRow, Case, Course, Groups, Vendor};
 use crate::units::{Bytes, Nanos};
 
 /// Any further ones are summed by function.
@@ -38,6 +38,7 @@ struct Sums {
     fastest: Option<f64>,
     waiting: Option<f64>,
     has_mixed_types: bool,
+    courses: [Course; 2],
 }
 
 fn workload(operation: Operation) -> Option<&'static str> {
@@ -61,8 +62,8 @@ fn workload(operation: Operation) -> Option<&'static str> {
 }
 
 /// Most time first.
-pub fn by_site(snapshot: &JobSnapshot) -> Vec<CallRow> {
-    let mut rows = summed(snapshot, |label| label);
+pub fn by_site(snapshot: &JobSnapshot, waits: &Waiting) -> Vec<CallRow> {
+    let mut rows = summed(snapshot, Some(waits), |label| label);
     rows.sort_by(|a, b| (b.total_ns, &a.function).cmp(&(a.total_ns, &b.function)));
     rows
 }
@@ -87,7 +88,7 @@ pub fn cases(snapshot: &JobSnapshot) -> Vec<Case> {
             communicator: label.communicator.map(|(rule, ranks, _)| (rule, ranks, String::new())),
         }
     };
-    let mut rows = summed(snapshot, plainer);
+    let mut rows = summed(snapshot, None, plainer);
     rows.sort_by_key(|row| std::cmp::Reverse(row.total_ns));
     rows.iter().filter_map(CallRow::case).collect()
 }
@@ -107,10 +108,15 @@ fn label<'a>(snapshot: &'a JobSnapshot, kind: &CallKind) -> Label<'a> {
         Size::UpTo(bytes) => Size::UpTo(bytes.saturating_mul(factor)),
         other => other,
     };
-    Label { key: RowKey { size, ..kind.key }, communicator, site: snapshot.catalog.site_name(kind.site) }
+    Label { key: RowKey { size, ..kind.key }, communicator, site: snapshot.catalog.places.site(kind.site) }
 }
 
-fn summed<'a>(snapshot: &'a JobSnapshot, simplify: impl Fn(Label<'a>) -> Label<'a>) -> Vec<CallRow> {
+/// Without `waits`, the rows have no courses, and only the waiting that a collective's own times show.
+fn summed<'a>(
+    snapshot: &'a JobSnapshot,
+    waits: Option<&Waiting>,
+    simplify: impl Fn(Label<'a>) -> Label<'a>,
+) -> Vec<CallRow> {
     let kinds = &snapshot.catalog.kinds;
     let mut labels: Vec<Label> = kinds.iter().map(|(kind, _)| label(snapshot, kind)).collect();
     borrow_the_roots_size(&mut labels);
@@ -125,31 +131,49 @@ fn summed<'a>(snapshot: &'a JobSnapshot, simplify: impl Fn(Label<'a>) -> Label<'
         })
     };
     let row_of: Vec<usize> = labels.into_iter().map(row_of).collect();
-    let (mut of_kinds, mut processes) = (vec![Sums::default(); kinds.len()], Vec::from_iter(snapshot.processes));
-    processes.sort_by_key(|process| process.rank);
-    for Process { rank, rows: own, .. } in processes {
-        for &(kind, totals) in own.iter().filter(|(_, totals)| totals.calls > 0) {
-            let bytes = totals.bytes.saturating_mul(snapshot.catalog.missing_factor(&kinds[kind].0));
-            for sums in [&mut of_kinds[kind], &mut rows[row_of[kind]].1] {
-                sums.callers += usize::from(sums.last_caller.replace(*rank) != Some(*rank));
-                sums.calls += totals.calls;
-                sums.bytes = sums.bytes.saturating_add(bytes);
-                sums.timed += totals.timed;
-                sums.time += totals.time;
-                sums.in_flight += totals.in_flight;
-                sums.open += totals.open;
-                let mean = (totals.timed > 0).then(|| totals.time as f64 / totals.timed as f64);
-                sums.fastest = sums.fastest.into_iter().chain(mean).reduce(f64::min);
-            }
+    let mut of_kinds = vec![Sums::default(); kinds.len()];
+    for (rank, kind, totals) in snapshot.counted_rows() {
+        let bytes = totals.bytes.saturating_mul(snapshot.catalog.missing_factor(&kinds[kind].0));
+        for sums in [&mut of_kinds[kind], &mut rows[row_of[kind]].1] {
+            sums.callers += usize::from(sums.last_caller.replace(rank) != Some(rank));
+            sums.calls += totals.calls;
+            sums.bytes = sums.bytes.saturating_add(bytes);
+            sums.timed += totals.timed;
+            sums.time += totals.time;
+            sums.in_flight += totals.in_flight;
+            sums.open += totals.open;
+            let mean = (totals.timed > 0).then(|| totals.time as f64 / totals.timed as f64);
+            sums.fastest = sums.fastest.into_iter().chain(mean).reduce(f64::min);
         }
     }
-    for (((kind, transfers), sums), &row) in kinds.iter().zip(&of_kinds).zip(&row_of) {
-        let row = &mut rows[row].1;
+    for (index, sums) in of_kinds.iter().enumerate().filter(|(_, sums)| sums.calls > 0) {
+        let ((kind, transfers), row) = (&kinds[index], &mut rows[row_of[index]].1);
         row.has_mixed_types |= transfers.has_mixed_types;
-        row.waiting = row.waiting.into_iter().chain(waiting(kind, *transfers, sums)).reduce(|sum, more| sum + more);
+        let at_instants = || {
+            let split = waits?.of_kind(index)?;
+            Some(sums.time as f64 * split.waiting / split.resolved())
+        };
+        let is_finalize = kind.key.operation == Operation::Finalize;
+        let own =
+            if is_finalize { Some(sums.time as f64) } else { waiting(kind, *transfers, sums).or_else(at_instants) };
+        row.waiting = row.waiting.into_iter().chain(own).reduce(|sum, more| sum + more);
+        if waits.is_some() {
+            let courses =
+                if is_finalize { &idle_courses(snapshot, sums) } else { &snapshot.catalog.growth[index].courses };
+            row.courses.iter_mut().zip(courses).for_each(|(all, more)| all.merge(more));
+        }
     }
     let (heard, vendor) = (snapshot.heard().count().max(1) as f64, snapshot.vendor());
     rows.into_iter().filter(|(_, sums)| sums.calls > 0).map(|(label, sums)| row(&label, &sums, heard, vendor)).collect()
+}
+
+fn idle_courses(snapshot: &JobSnapshot, sums: &Sums) -> [Course; 2] {
+    let end = snapshot.heard().map(|process| process.time_at(process.status.span)).max().unwrap_or_default();
+    [sums.time, sums.calls].map(|amount| {
+        let mut course = Course::default();
+        course.add(Nanos(end.0.saturating_sub(snapshot.idle.iter().max().map_or(0, |idle| idle.0) + 1)), end, amount);
+        course
+    })
 }
 
 /// Only its root knows the size of an `MPI_Gatherv` or `MPI_Scatterv`. Where a call site has one size, that is everyone's.
@@ -212,6 +236,11 @@ fn row(Label { key, communicator, site }: &Label, sums: &Sums, heard: f64, vendo
         total_ns: Nanos(((sums.time + sums.open) as f64 / heard).round() as u64),
         waiting_ns: sums.waiting.map(|waiting| Nanos((waiting / heard).round() as u64)),
         time_ns: per_call(if is_collective && is_nonblocking { sums.in_flight } else { sums.time } as f64),
-        transfer_ns: sums.waiting.and_then(|waiting| per_call(sums.time as f64 - waiting)),
+        transfer_ns: sums
+            .waiting
+            .filter(|_| !(is_collective && is_nonblocking))
+            .and_then(|waiting| per_call(sums.time as f64 - waiting)),
+        time_course: sums.courses[0].clone().rounded(8),
+        calls_course: sums.courses[1].clone().rounded(8),
     }
 }

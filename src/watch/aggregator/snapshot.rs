@@ -1,6 +1,6 @@
 //! The job at one moment, and the words for what its ranks are doing.
 
-use collscope_watch::calls::{Operation, Size};
+use collscope_watch::calls::{Class, Form, Operation, Size};
 use collscope_watch::segment::note;
 
 use super::catalog::Catalog;
@@ -8,7 +8,7 @@ use super::process::{KnownCall, Process};
 use crate::model::{Groups, Job, Vendor};
 use crate::text::{counted, joined, numbered};
 use crate::units::{Bytes, Nanos, Rank};
-use crate::watch::state::State;
+use crate::watch::state::{State, Totals};
 
 /// What the findings and rows are made from.
 pub struct JobSnapshot<'a> {
@@ -19,6 +19,8 @@ pub struct JobSnapshot<'a> {
     pub catalog: &'a Catalog,
     /// Indexed like the catalog's groups.
     pub rules: Vec<Groups>,
+    /// Indexed by rank: from its `MPI_Finalize` until the last rank's, or until now.
+    pub idle: Vec<Nanos>,
     now: Nanos,
 }
 
@@ -27,7 +29,33 @@ impl<'a> JobSnapshot<'a> {
         let mut ranks = vec![None; job.ranks.len()];
         processes.iter().for_each(|process| ranks[process.rank] = Some(process));
         let rules = catalog.groups.iter().map(|group| group.rule(ranks.len())).collect();
-        Self { job, processes, ranks, catalog, rules, now }
+        let mut spans = vec![Nanos(0); ranks.len()];
+        processes.iter().for_each(|process| spans[process.rank] += process.status.span);
+        let longest = spans.iter().max().copied().unwrap_or_default();
+        let idle = |(process, span): (Option<&Process>, Nanos)| {
+            Nanos(if process.is_some_and(|process| process.status.has_finalized) { longest.0 - span.0 } else { 0 })
+        };
+        Self { idle: ranks.iter().copied().zip(spans).map(idle).collect(), job, processes, ranks, catalog, rules, now }
+    }
+
+    /// Each rank's rows with their kinds, in order of rank. `MPI_Finalize` has the time for which the rank was idle.
+    pub fn counted_rows(&self) -> impl Iterator<Item = (Rank, usize, Totals)> {
+        let mut processes = Vec::from_iter(self.processes);
+        processes.sort_by_key(|process| process.rank);
+        processes.into_iter().flat_map(move |process| {
+            let is_latest = self.ranks[process.rank].is_some_and(|latest| std::ptr::eq(latest, process));
+            process.rows.iter().filter_map(move |&(kind, totals)| {
+                let key = self.catalog.kinds[kind].0.key;
+                let totals = match key.operation {
+                    _ if key.is_paused => return None,
+                    Operation::Finalize if is_latest => {
+                        Totals { calls: 1, timed: 1, time: self.idle[process.rank].0, ..Totals::default() }
+                    }
+                    _ => totals,
+                };
+                (totals.calls > 0).then_some((process.rank, kind, totals))
+            })
+        })
     }
 
     pub fn heard(&self) -> impl Iterator<Item = &'a Process> {
@@ -64,8 +92,13 @@ impl<'a> JobSnapshot<'a> {
 
     /// The job's rank at the other end of a send or receive, where that is known.
     pub fn peer(&self, call: KnownCall) -> Option<Rank> {
-        let group = &self.catalog.groups[self.catalog.kinds[call.kind].0.group?];
-        group.places.get(&(call.seen.root? as usize)).copied()
+        let kind = self.catalog.kinds[call.kind].0;
+        self.rank_at(if kind.key.form == Form::Nccl { Some(kind.group?) } else { None }, call.seen.root? as usize)
+    }
+
+    /// NCCL names a peer by its place in a group, and the library names MPI's by its rank in the job.
+    pub fn rank_at(&self, group: Option<usize>, place: usize) -> Option<Rank> {
+        group.map_or(Some(place), |group| self.catalog.groups[group].places.get(&place).copied())
     }
 
     /// `MPI_Bcast of 8 KiB with root 0 at solve (cg.c:41)`.
@@ -75,15 +108,15 @@ impl<'a> JobSnapshot<'a> {
         let bytes = seen.bytes.saturating_mul(self.catalog.missing_factor(&kind));
         let size = if bytes.is_multiple_of(1024) { Bytes(bytes).to_string() } else { format!("{bytes} B") };
         let other = |place: u32| match kind.key.operation {
-            Operation::Send => Some(format!("to rank {}", self.peer(call)?)),
-            Operation::Recv => Some(format!("from rank {}", self.peer(call)?)),
+            operation if operation.sends() => Some(format!("to rank {}", self.peer(call)?)),
+            operation if operation.class() == Class::PointToPoint => Some(format!("from rank {}", self.peer(call)?)),
             _ => Some(format!("with root {place}")),
         };
         let words = [
             Some(kind.key.operation.function(kind.key.form)),
             (kind.key.size != Size::Unknown).then(|| format!("of {size}")),
             seen.root.and_then(other),
-            self.catalog.site_name(kind.site).map(|site| format!("at {site}")),
+            self.catalog.places.site(kind.site).map(|site| format!("at {site}")),
         ];
         joined(words.into_iter().flatten(), " ")
     }

@@ -51,7 +51,7 @@ fn hear(stream: UnixStream, inbox: &Inbox) -> Option<()> {
             let hello = wire::from_word(BufReader::new(&stream).lines().next()?.ok()?)?;
             send(Event::Joined(pid, hello))?;
             follow(pid, None, inbox)?;
-            (&stream).write_all(&[1]).ok()
+            (&stream).write_all(&std::process::id().to_le_bytes()).ok()
         }
         request::SEGMENT => {
             let RecvAncillaryMessage::ScmRights(mut files) = attached.drain().next()? else { return None };

@@ -1,37 +1,51 @@
 //! The one process on each host that reads its ranks' segments, and keeps the host's file up to date.
 
 mod description;
+pub mod interval;
 pub mod lifeline;
 mod listener;
 pub mod reader;
+mod sampler;
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
+use collscope_watch::events::mix;
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::binaries;
-use super::folder::{self, HostFile};
+use super::folder::{self, ClocksFile, HostFile};
 use super::raw::{self, SharedSegment};
 use super::state::{self, End, Hello, HostState, Report, Starter, State, TIME_FOR_A_FILE, TIME_TO_OBEY, wall_clock};
+use crate::launch::stat;
 use crate::probe::System;
+use crate::stacks::Tables;
+use crate::stats::Throttle;
 use crate::units::Nanos;
 use description::Description;
 pub use description::hidden_gpus;
+use interval::Look;
 use lifeline::Usage;
 use listener::{Event, Inbox};
-use reader::{Look, Reader};
+use reader::Reader;
+use sampler::Sampler;
 
 /// A death or an end is written at once. A host may do that so often in a row, and earns it back at a tenth of its rate.
 const URGENT_WRITES: u32 = 16;
+/// The mean time between two glances at the ranks. They take at most a thirtieth of a core.
+const GLANCE_PERIOD: Duration = Duration::from_millis(50);
+const GLANCE_THROTTLE: u32 = 30;
+/// After the first few, the clock's correction is read at one write in so many.
+const WRITES_FOR_A_CORRECTION: u32 = 16;
 
 /// What a writer is started with.
 #[derive(Clone, Serialize, Deserialize)]
@@ -48,8 +62,11 @@ struct Living {
     segment: Arc<SharedSegment>,
     reader: Reader,
     usage: Usage,
+    /// `None` once reading its stack has panicked.
+    sampler: Option<Sampler>,
 }
 
+#[derive(Default)]
 struct Writer {
     state: HostState,
     description: Description,
@@ -59,6 +76,10 @@ struct Writer {
     signal_to_all: Option<(i32, Nanos)>,
     /// The length of the last write.
     bytes: usize,
+    writes: u32,
+    clocks: Option<ClocksFile>,
+    correction: i64,
+    tables: Tables,
 }
 
 /// The socket is stdin. Returns once all the host's ranks have ended.
@@ -78,9 +99,8 @@ pub fn serve(config: &WriterConfig) -> io::Result<()> {
     });
     // The launcher waits until a rank's stderr is closed.
     rustix::stdio::dup2_stderr(io::stdout())?;
-    let description = Description::of_this_host();
-    let (state, starter_pids, living) = Default::default();
-    Writer { state, description, starter_pids, living, signal_to_all: None, bytes: 0 }.run(&file?, &events, &inbox);
+    let (description, clocks) = (Description::of_this_host(), ClocksFile::open(&config.folder));
+    Writer { description, clocks, ..Writer::default() }.run(&file?, &events, &inbox);
     Ok(())
 }
 
@@ -88,8 +108,13 @@ impl Writer {
     fn run(&mut self, file: &HostFile, events: &Receiver<Event>, inbox: &Inbox) {
         let (mut written, mut earned) = (Instant::now(), Instant::now());
         let (mut is_urgent, mut waiting) = (false, Vec::<UnixStream>::new());
+        let (mut next_glance, throttle) = (written, Throttle::new(GLANCE_THROTTLE));
         loop {
-            let event = events.recv_timeout((written + self.period()).saturating_duration_since(Instant::now()));
+            if Instant::now() >= next_glance {
+                next_glance = self.glance(&throttle);
+            }
+            let due = next_glance.min(written + self.period());
+            let event = events.recv_timeout(due.saturating_duration_since(Instant::now()));
             for event in event.into_iter().chain(events.try_iter()) {
                 is_urgent |= self.take(event, &mut waiting);
             }
@@ -142,6 +167,43 @@ impl Writer {
         state::write_period(self.hosts(), self.bytes)
     }
 
+    fn sampling_period(&self, ranks: usize) -> Duration {
+        sampler::period(self.state.starters.len().max(self.living.len()), ranks.max(self.ranks()))
+    }
+
+    /// Returns when the next is due. The time varies, so that no loop of the program keeps step with it.
+    fn glance(&mut self, throttle: &Throttle) -> Instant {
+        let (began, look) = (Instant::now(), self.look_now(State::Busy));
+        for Living { index, segment, reader, sampler, .. } in &mut self.living {
+            // The files and the memory that it parses are anyone's, and the totals must outlive them.
+            let take = AssertUnwindSafe(|| Some(sampler.as_mut()?.take(segment.get(), &mut self.tables)));
+            let stacks = catch_unwind(take).unwrap_or_else(|_| sampler.take().and(None));
+            reader.glance(
+                &mut self.state.processes[*index],
+                segment.get(),
+                Look { now: monotonic(), ..look },
+                stacks.unwrap_or_default(),
+            );
+        }
+        let pause = GLANCE_PERIOD.max(self.sampling_period(0)).max(throttle.after(began.elapsed()).min(look.period));
+        began + pause.mul_f64(0.5 + (mix(look.now.0, 0) % 1000) as f64 / 1000.0)
+    }
+
+    fn correct_clock(&mut self) {
+        self.writes += 1;
+        let is_due =
+            self.writes.is_power_of_two() || self.writes == 3 || self.writes.is_multiple_of(WRITES_FOR_A_CORRECTION);
+        if is_due
+            && self.state.starters.len() < self.ranks()
+            && let Some(correction) = self.clocks.as_mut().and_then(|clocks| clocks.correction_of(&System::host_name()))
+        {
+            self.correction = correction;
+            self.living
+                .iter()
+                .for_each(|process| process.segment.get().clock_correction.store(correction as u64, Relaxed));
+        }
+    }
+
     /// Returns whether it should be written at once.
     fn take(&mut self, event: Event, waiting: &mut Vec<UnixStream>) -> bool {
         match event {
@@ -175,12 +237,13 @@ impl Writer {
         let Some(starter) = self.starter_pids.iter().rposition(|&pid| pid == starter_pid) else { return };
         let mut report = Report { starter, ..Report::default() };
         report.status.pid = pid;
-        self.living.push(Living {
-            index: self.state.processes.len(),
-            segment,
-            reader: Reader::default(),
-            usage: Usage::new(),
-        });
+        segment.get().clock_correction.store(self.correction as u64, Relaxed);
+        let (thread, ranks) = (segment.get().thread.load(Relaxed) as u32, segment.get().ranks.load(Relaxed) as usize);
+        let sampler = Sampler::new(pid, thread, self.sampling_period(ranks));
+        // A short program may have ended already.
+        report.obstacle = sampler.target.obstacle().filter(|_| stat(pid).is_some_and(|stat| stat.vsize > 0));
+        let (index, reader, usage) = (self.state.processes.len(), Reader::default(), Usage::new());
+        self.living.push(Living { index, segment, reader, usage, sampler: Some(sampler) });
         self.state.processes.push(report);
         self.state.starters[starter].unseen_because = None;
     }
@@ -218,15 +281,20 @@ impl Writer {
     }
 
     fn look_now(&self, state: State) -> Look {
-        let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default().into();
-        Look { now, state, ranks: self.ranks(), period: self.period() }
+        Look { now: monotonic(), state, ranks: self.ranks(), period: self.period() }
     }
 
     fn look(&mut self) {
         self.signal_to_all();
         let look = self.look_now(State::Busy);
-        for Living { index, segment, reader, usage } in &mut self.living {
+        self.correct_clock();
+        for report in self.state.processes.iter_mut().filter(|report| report.status.state == State::Ended) {
+            let age = Nanos(wall_clock().0.saturating_sub(report.status.started.0));
+            interval::forget_old(&mut report.intervals, age, look.period);
+        }
+        for Living { index, segment, reader, usage, sampler } in &mut self.living {
             let report = &mut self.state.processes[*index];
+            report.status.queued = sampler.as_ref().and_then(Sampler::queued).unwrap_or(report.status.queued);
             reader.update(report, segment.get(), Look { state: usage.state(report.status.pid), ..look });
         }
         // A script may since have become the real program.
@@ -244,6 +312,10 @@ impl Writer {
         self.state.gpu_readings = self.description.readings();
         (self.state.written, self.state.period) = (wall_clock(), look.period.into());
     }
+}
+
+fn monotonic() -> Nanos {
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default().into()
 }
 
 fn why_unseen(executable: &Path) -> Option<String> {

@@ -1,44 +1,41 @@
 //! Brings one process's report up to date with its segment.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::time::Duration;
 
-use collscope_watch::calls::{Class, RowKey};
-use collscope_watch::segment::{Call, CallCell, LEVELS, Peer, Progress, RING, Row, Segment};
+use collscope_watch::calls::{Class, Form, RowKey};
+use collscope_watch::segment::{Call, CallCell, LEVELS, Peer, Progress, RING, Row, Segment, ThreadCell};
 
+use super::interval::{Look, OpenInterval, PERIODS_KEPT};
+use crate::stacks::{Code, Stack};
 use crate::units::Nanos;
-use crate::watch::state::{GroupMembers, Module, Report, SeenCall, Sent, State, Status, Totals};
+use crate::watch::state::{GroupMembers, Location, Report, SeenCall, Sent, StackSample, Status, Times, Totals};
 
 /// All ranks together take about this many samples in a second. Each takes 25 bytes.
 const SAMPLES_A_SECOND: f64 = 18_000.0;
-/// A sample stays in the file for this many periods, so that a reader that is late still gets it.
-const PERIODS_KEPT: usize = 3;
 /// A program that has not tested a request for this long has gone on to other work.
-const POLLING_GAP: u64 = 100_000_000;
+const POLLING_GAP: u64 = 250_000_000;
 /// A process's last report has this many of its last collectives, in case one of them is why it ended.
 const LAST_CALLS: usize = 16;
 
 /// Of ranks, over the whole job. Up to 256 ranks, that is all pairs.
 const MAX_PAIRS: usize = 1 << 16;
 
+/// A larger job's course is only read at each write.
+const MAX_RANKS_READ_OFTEN: usize = 256;
+
 /// What has been read of one segment.
 #[derive(Default)]
 pub struct Reader {
     samples: [u64; LEVELS],
     open: Vec<OpenCall>,
-}
-
-/// The circumstances of one reading.
-#[derive(Clone, Copy)]
-pub struct Look {
-    /// On the segment's clock.
-    pub now: Nanos,
-    pub state: State,
-    pub ranks: usize,
-    pub period: Duration,
+    interval: OpenInterval,
+    /// The report's numbers for its code, and for the segment's modules.
+    code: HashMap<Code, u16>,
+    modules: Vec<u16>,
 }
 
 /// A call that a thread is in.
@@ -63,8 +60,75 @@ fn class_of(segment: &Segment, call: &Call) -> Option<Class> {
     Some(key_of(segment.rows.get(usize::from(call.row))?)?.operation.class())
 }
 
+fn cells(segment: &Segment) -> impl Iterator<Item = &ThreadCell> {
+    segment.current.iter().take(load(&segment.cells_used) as usize)
+}
+
+fn rows(segment: &Segment) -> impl Iterator<Item = (&Row, RowKey)> {
+    segment.rows.iter().map_while(|row| Some((row, key_of(row)?)))
+}
+
+/// Whether a thread is in one of MPI's calls or in a loop of polls, or profiling is off.
+pub fn is_outside_the_programs_work(segment: &Segment) -> bool {
+    let is_in_mpi = |cell: &ThreadCell| match cell.call.read() {
+        Some((call, Progress::Entered(_) | Progress::Polled(_))) => {
+            segment.rows.get(usize::from(call.row)).and_then(key_of).is_some_and(|key| key.form != Form::Nccl)
+        }
+        _ => false,
+    };
+    load(&segment.paused_since) != 0 || load(&segment.finished) != 0 || cells(segment).take(1).any(is_in_mpi)
+}
+
+/// A process's span, and the time that `MPI_Pcontrol` has left out of it.
+fn span_and_pause(segment: &Segment, now: Nanos) -> (Nanos, Nanos) {
+    let end = Some(load(&segment.finished)).filter(|&finished| finished != 0).unwrap_or(now.0);
+    let open_pause =
+        Some(load(&segment.paused_since)).filter(|&since| since != 0).map(|since| end.saturating_sub(since));
+    let paused = load(&segment.paused) + open_pause.unwrap_or(0);
+    (Nanos(end.saturating_sub(load(&segment.started) + paused)), Nanos(paused))
+}
+
 impl Reader {
-    pub fn update(&mut self, report: &mut Report, segment: &Segment, Look { now, state, ranks, period }: Look) {
+    /// Between writes: takes what the segment has only little room for, and these samples of the stack.
+    pub fn glance(&mut self, report: &mut Report, segment: &Segment, look: Look, stacks: Vec<(Stack, Nanos)>) {
+        let (span, _) = span_and_pause(segment, look.now);
+        self.interval.take_events(segment, look);
+        for (stack, time) in stacks {
+            let stack = self.locations(report, &stack);
+            self.interval.stacks.push(StackSample { stack, time, at: span });
+        }
+        if look.ranks <= MAX_RANKS_READ_OFTEN {
+            let open = cells(segment).filter_map(|cell| match cell.call.read()? {
+                (call, Progress::Entered(time)) => {
+                    Some((key_of(segment.rows.get(usize::from(call.row))?)?, look.now.0.saturating_sub(time)))
+                }
+                _ => None,
+            });
+            let mut status = Status::default();
+            rows(segment)
+                .map(|(row, key)| (key, load(&row.time)))
+                .chain(open)
+                .for_each(|(key, time)| add_time(&mut status, key, time));
+            self.interval.readings.push([span, status.collectives, status.point_to_point]);
+        }
+    }
+
+    pub fn locations(&mut self, report: &mut Report, stack: &[(std::sync::Arc<Code>, u64)]) -> Vec<Location> {
+        stack.iter().filter_map(|(code, address)| Some((self.number_of(report, code)?, *address))).collect()
+    }
+
+    fn number_of(&mut self, report: &mut Report, code: &Code) -> Option<u16> {
+        self.code.get(code).copied().or_else(|| {
+            let number = u16::try_from(report.code.len()).ok()?;
+            report.code.push(code.clone());
+            self.code.insert(code.clone(), number);
+            Some(number)
+        })
+    }
+
+    pub fn update(&mut self, report: &mut Report, segment: &Segment, look: Look) {
+        let Look { now, state, ranks, period } = look;
+        let (span, paused) = span_and_pause(segment, now);
         let (before, started, finished) = (&report.status, load(&segment.started), load(&segment.finished));
         let age = Nanos(now.0.saturating_sub(started));
         let step = Nanos(age.0.saturating_sub(before.age.0)).min((2 * period).into());
@@ -75,8 +139,10 @@ impl Reader {
             rank: load(&segment.rank) as usize,
             ranks: load(&segment.ranks) as usize,
             age,
-            span: finished.checked_sub(started).map_or(age, Nanos),
-            polls: load(&segment.polls),
+            started: Nanos(load(&segment.started_by_wall)),
+            span,
+            paused,
+            queued: before.queued,
             dropped: load(&segment.dropped),
             notes: load(&segment.notes),
             connections: segment.connections.iter().map(load).take_while(|&connection| connection != 0).collect(),
@@ -93,9 +159,10 @@ impl Reader {
         // Each table is read after those that name its entries, so that no name is missing.
         report.positions = segment.positions.iter().filter_map(CallCell::read).map(|(call, _)| call.into()).collect();
         self.add_samples(report, segment, room, status.is_final());
+        self.interval.close(&mut report.intervals, segment, look, age);
         self.read_rows(report, &mut status, segment, now);
         read_peers(report, segment, ranks);
-        read_sites(report, segment);
+        self.read_sites(report, segment);
         read_groups(report, segment);
         let library = segment.library.read();
         report.library = (!library.is_empty()).then(|| String::from_utf8_lossy(&library).into());
@@ -106,7 +173,7 @@ impl Reader {
     /// The call that matters most: a collective that a thread is in, or else any that it is in, or else the last.
     fn latest_call(&mut self, segment: &Segment, now: Nanos, step: Nanos) -> (Option<Call>, Option<Nanos>) {
         let (before, mut last) = (std::mem::take(&mut self.open), None);
-        for (call, progress) in segment.current.iter().filter_map(CallCell::read) {
+        for (call, progress) in cells(segment).filter_map(|cell| cell.call.read()) {
             let entered = match progress {
                 Progress::Entered(time) => Some(time),
                 Progress::Polled(time) if now.0.saturating_sub(time) < POLLING_GAP => None,
@@ -114,7 +181,7 @@ impl Reader {
                     last = last.filter(|&(latest, _)| latest > time).or(Some((time, call)));
                     continue;
                 }
-                Progress::Took(_) => continue,
+                Progress::Took { .. } | Progress::Joined => continue,
             };
             let known = before.iter().find(|open| (open.call, open.entered) == (call, entered));
             let so_far = Nanos(now.0.saturating_sub(entered.unwrap_or(now.0))).min(step);
@@ -140,7 +207,10 @@ impl Reader {
             let cells =
                 (written - wanted as u64..written).filter_map(|number| ring.cells[number as usize % RING].read());
             report.samples.extend(cells.map(|(call, progress)| match progress {
-                Progress::Took(took) => (call.into(), took.map(Nanos)),
+                Progress::Took { time, left } => (
+                    call.into(),
+                    Some(Times { took: Nanos(time), left: left.checked_sub(load(&segment.started).max(1)).map(Nanos) }),
+                ),
                 _ => (call.into(), None),
             }));
         }
@@ -151,19 +221,68 @@ impl Reader {
 
     fn read_rows(&self, report: &mut Report, status: &mut Status, segment: &Segment, now: Nanos) {
         report.rows.clear();
-        for (number, (row, key)) in (0..).zip(segment.rows.iter().map_while(|row| Some((row, key_of(row)?)))) {
+        for (number, (row, key)) in (0..).zip(rows(segment)) {
             let open = self.open.iter().filter(|open| open.call.row == number);
             let open = open.filter_map(|open| now.0.checked_sub(open.entered?)).sum();
             let [calls, bytes, timed, time, in_flight] =
                 [&row.calls, &row.bytes, &row.timed, &row.time, &row.in_flight].map(load);
-            report.rows.push((key.pack(), Totals { calls, bytes, timed, time, in_flight, open }));
-            status.calls += calls;
-            match key.operation.class() {
-                Class::Collective | Class::Setup => status.collectives += Nanos(time + open),
-                Class::PointToPoint => status.point_to_point += Nanos(time + open),
-                Class::Untimed => {}
-            }
+            let peers = row.peers.each_ref().map(|peer| peer.load(Relaxed));
+            report.rows.push((key.pack(), Totals { calls, bytes, timed, time, in_flight, open, peers }));
+            *(if key.operation.is_poll() { &mut status.polls } else { &mut status.calls }) += calls;
+            add_time(status, key, time + open);
         }
+    }
+
+    /// The report's number for one of the segment's modules.
+    fn module(&mut self, report: &mut Report, segment: &Segment, index: usize) -> Option<u16> {
+        while self.modules.len() <= index {
+            let name = segment.modules.get(self.modules.len())?.read();
+            let text = String::from_utf8_lossy(&name);
+            let code = match text.split_once('\n').filter(|_| load(&segment.module_places[self.modules.len()][1]) == 0)
+            {
+                Some((function, file)) => Code::Python { function: function.into(), file: file.into() },
+                None => Code::file(OsString::from_vec(name)),
+            };
+            let number = self.number_of(report, &code)?;
+            self.modules.push(number);
+        }
+        Some(self.modules[index])
+    }
+
+    fn location(&mut self, report: &mut Report, segment: &Segment, module: usize, address: u64) -> Option<Location> {
+        let number = self.module(report, segment, module)?;
+        // A return address is that of the instruction after the call.
+        let is_native = matches!(report.code[usize::from(number)], Code::File { .. });
+        Some((number, address.saturating_sub(is_native.into())))
+    }
+
+    fn read_sites(&mut self, report: &mut Report, segment: &Segment) {
+        for entry in
+            segment.sites[report.sites.len()..].iter().map(|word| word.load(Acquire)).take_while(|&word| word != 0)
+        {
+            let frames = segment.frames.iter().skip(entry as usize >> 8).take(entry as usize & 0xff).map(load);
+            let path = frames
+                .filter_map(|word| self.location(report, segment, word as usize >> 48, word << 16 >> 16))
+                .collect();
+            report.sites.push(path);
+        }
+        let address = load(&segment.abort_address);
+        let places = segment.module_places.iter().take(self.modules.len()).map(|place| place.each_ref().map(load));
+        let found = places.enumerate().find(|(_, [start, end, _])| (start..end).contains(&&address));
+        report.abort_site =
+            found.and_then(|(module, [.., bias])| self.location(report, segment, module, address - bias));
+    }
+}
+
+fn add_time(status: &mut Status, key: RowKey, time: u64) {
+    match key.operation.class() {
+        _ if key.is_paused => {}
+        Class::Collective | Class::Joint => status.collectives += Nanos(time),
+        Class::PointToPoint => {
+            status.point_to_point += Nanos(time);
+            status.polling += Nanos(if key.operation.is_poll() { time } else { 0 });
+        }
+        Class::Untimed => {}
     }
 }
 
@@ -175,24 +294,9 @@ fn read_peers(report: &mut Report, segment: &Segment, ranks: usize) {
         messages: load(&peer.messages),
         bytes: load(&peer.bytes),
     };
-    report.peers = peers.map(sent).collect();
+    report.peers = peers.map(sent).filter(|sent| sent.messages > 0).collect();
     report.peers.sort_by_key(|sent| std::cmp::Reverse(sent.bytes));
     report.peers.truncate((MAX_PAIRS / ranks.max(1)).max(8));
-}
-
-fn read_sites(report: &mut Report, segment: &Segment) {
-    let words = segment.sites[report.sites.len()..].iter().map(|word| word.load(Acquire)).take_while(|&word| word != 0);
-    report.sites.extend(words.map(|word| ((word >> 48) as u16, word & ((1 << 48) - 1))));
-    let named = report.sites.iter().map(|&(module, _)| usize::from(module) + 1).max().unwrap_or(0);
-    for path in segment.modules.iter().take(named).skip(report.modules.len()) {
-        let path = OsString::from_vec(path.read());
-        report.modules.push(Module { bytes: std::fs::metadata(&path).map_or(0, |found| found.len()), path });
-    }
-    let address = load(&segment.abort_address);
-    report.abort_site = (0..).zip(&segment.module_places).find_map(|(module, place)| {
-        let [start, end, bias] = place.each_ref().map(load);
-        (start..end).contains(&address).then(|| (module, address - bias))
-    });
 }
 
 fn read_groups(report: &mut Report, segment: &Segment) {

@@ -19,6 +19,12 @@ pub struct Finding {
     pub launches: Vec<usize>,
     pub message: String,
     pub advice: String,
+    /// Places in the program, as `function (file:line)`, the cause first.
+    #[serde(default)]
+    pub sites: Vec<String>,
+    /// The run time that removing the cause would save.
+    #[serde(default)]
+    pub gain_s: Option<f64>,
     /// Whether the fault lies with one of the hosts, or between them, and the evidence does not say which.
     #[serde(default)]
     pub is_between_hosts: bool,
@@ -51,6 +57,8 @@ pub enum Kind {
     SlowLink,
     SlowGroup,
     Straggler,
+    LateSender,
+    SlowTransfer,
     LinkDegraded,
     SocketFallback,
     #[strum(serialize = "p2p-unused")]
@@ -106,6 +114,8 @@ impl Finding {
             launches: Vec::new(),
             message: message.into(),
             advice: advice.into(),
+            sites: Vec::new(),
+            gain_s: None,
             is_between_hosts: false,
             is_of_software: false,
             is_first_failure: false,

@@ -4,6 +4,7 @@ mod apply;
 mod backend;
 mod case;
 mod communicator;
+mod course;
 mod delays;
 mod environment;
 mod event;
@@ -32,13 +33,16 @@ mod telemetry;
 mod transport;
 mod variant;
 mod vendor;
+mod waiting;
 mod watched;
+mod window;
 
 pub use backend::{Backend, BackendName, Completion, Library};
 pub use case::{
     Batch, Case, CaseId, Check, HeldRound, Mismatch, PlannedCase, Round, Skipped, Statistic, WIDEST_INTERVAL,
 };
 pub use communicator::{Communicator, Groups};
+pub use course::Course;
 pub use delays::Delays;
 pub use environment::is_tuning_variable;
 pub use event::{Activity, Command, Event, PlannedSweep, Refusal, Turn};
@@ -66,4 +70,5 @@ pub use telemetry::{
 };
 pub use transport::{Transport, nccl_version};
 pub use vendor::Vendor;
-pub use watched::{CallRow, Traffic, Watched, WatchedRank};
+pub use waiting::{CallPath, CallPlace, Delay, HotFunction, Lateness, SiteDetail, SiteRank};
+pub use watched::{CallRow, Traffic, Watched, WatchedRank, Window};

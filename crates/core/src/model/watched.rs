@@ -3,7 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Case, CaseKey, Completion, Groups, Statistic, Timing};
+use super::{
+    Backend, CallPlace, Case, CaseKey, Completion, Course, Delay, Groups, HotFunction, SiteDetail, Statistic, Timing,
+};
 use crate::collective::{DataType, Op};
 use crate::units::{Bytes, Nanos, Rank};
 
@@ -17,7 +19,7 @@ pub struct Watched {
     pub calls: Vec<CallRow>,
     /// Indexed by rank; null for one that was not heard.
     pub ranks: Vec<Option<WatchedRank>>,
-    /// Of `ncclSend`, most bytes first. Beyond 256 ranks, only each rank's busiest pairs.
+    /// Of sends, most bytes first. Beyond 256 ranks, only each rank's busiest pairs.
     #[serde(default)]
     pub traffic: Vec<Traffic>,
     /// The length of one entry of a rank's history.
@@ -26,6 +28,30 @@ pub struct Watched {
     pub calls_without_detail: u64,
     /// The launcher's or, without one, the program's. A signal n is 128 + n.
     pub exit_code: Option<i32>,
+    /// The name of its executable.
+    #[serde(default)]
+    pub program: Option<String>,
+    /// Most time first, like the delays.
+    #[serde(default)]
+    pub sites: Vec<SiteDetail>,
+    #[serde(default)]
+    pub delays: Vec<Delay>,
+    /// What kept the ranks' stacks from being sampled.
+    #[serde(default)]
+    pub no_samples_because: Option<String>,
+    /// The time for which the program had turned profiling off with `MPI_Pcontrol`. It is in no other figure.
+    #[serde(default)]
+    pub paused_ns: Nanos,
+    /// The part of the run that the figures are of, where that is not all of it.
+    #[serde(default)]
+    pub window: Option<Window>,
+}
+
+/// Times since the job's start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Window {
+    pub from_ns: Nanos,
+    pub to_ns: Nanos,
 }
 
 /// The calls that share a function, a kind of communicator, a size and a call site.
@@ -47,7 +73,7 @@ pub struct CallRow {
     /// where that was not seen.
     #[serde(default)]
     pub predefined: Option<bool>,
-    /// The total size, as nccl-tests counts it. For a bin it is the mean.
+    /// The total size, as nccl-tests counts it. For a bin it is the mean. A receive has the size of its buffer.
     pub bytes: Option<Bytes>,
     /// For a bin: its sizes are above half of this, and up to it.
     pub bin_bytes: Option<Bytes>,
@@ -57,11 +83,16 @@ pub struct CallRow {
     pub calls: u64,
     /// The time that the job's mean rank spent in them.
     pub total_ns: Nanos,
-    /// The part of that in which it waited for the last rank to arrive. Null where a call's times cannot tell.
+    /// The part of that in which it waited for another rank. Null where that is not known.
     pub waiting_ns: Option<Nanos>,
     /// The mean time of one call, and the part of it that is no waiting.
     pub time_ns: Option<Nanos>,
     pub transfer_ns: Option<Nanos>,
+    /// How the time in nanoseconds and the calls of all ranks together grew.
+    #[serde(default)]
+    pub time_course: Course,
+    #[serde(default)]
+    pub calls_course: Course,
 }
 
 /// What one rank has sent to another. Both are ranks of the job.
@@ -78,10 +109,27 @@ pub struct Traffic {
 pub struct WatchedRank {
     /// From the end of `MPI_Init`, or the start of NCCL, until `MPI_Finalize` or its end.
     pub span_ns: Nanos,
+    /// When that began.
+    #[serde(default)]
+    pub start_ns: Nanos,
     pub collectives_ns: Nanos,
     pub point_to_point_ns: Nanos,
+    /// The part of that in loops around `MPI_Test` and the like.
+    #[serde(default)]
+    pub polling_ns: Nanos,
+    /// Its time in calls as waiting for a rank that was at work, and as transfer. Null where they cannot be told apart.
+    #[serde(default)]
+    pub waiting_ns: Option<Nanos>,
+    #[serde(default)]
+    pub transfer_ns: Option<Nanos>,
+    /// From its `MPI_Finalize` until the last rank's.
+    #[serde(default)]
+    pub finalize_ns: Nanos,
+    /// The time for which it was ready to run, and had no core.
+    #[serde(default)]
+    pub queued_ns: Nanos,
     pub calls: u64,
-    /// Calls of `MPI_Test` and the like for point-to-point requests, which are not timed.
+    /// Calls of `MPI_Test` and the like, which `calls` leaves out.
     pub polls: u64,
     /// How many of its collectives were matched with the other members', and in how many it clearly arrived last.
     pub matched_calls: u64,
@@ -96,6 +144,31 @@ pub struct WatchedRank {
     pub first_step: usize,
     pub collectives_percent: Vec<u8>,
     pub point_to_point_percent: Vec<u8>,
+    #[serde(default)]
+    pub waiting_percent: Vec<u8>,
+    #[serde(default)]
+    pub transfer_percent: Vec<u8>,
+    /// Most time first.
+    #[serde(default)]
+    pub hot: Vec<HotFunction>,
+}
+
+impl Window {
+    pub fn length(self) -> Nanos {
+        Nanos(self.to_ns.0.saturating_sub(self.from_ns.0))
+    }
+
+    pub fn overlap(self, other: Self) -> Nanos {
+        Self { from_ns: self.from_ns.max(other.from_ns), to_ns: self.to_ns.min(other.to_ns) }.length()
+    }
+
+    /// One of so many equal parts.
+    pub fn part(self, index: usize, parts: usize) -> Self {
+        let edge = |index: usize| {
+            Nanos(self.from_ns.0.saturating_add((self.length().0 as f64 * index as f64 / parts as f64) as u64))
+        };
+        Self { from_ns: edge(index), to_ns: edge(index + 1) }
+    }
 }
 
 impl Watched {
@@ -106,6 +179,15 @@ impl Watched {
     /// From the ranks' start to the last one's end. `MPI_Init` holds each rank until all are there.
     pub fn run_time(&self) -> Option<Nanos> {
         self.heard().map(|(_, rank)| rank.span_ns).max()
+    }
+
+    /// From the first rank's start to the last one's end.
+    pub fn extent(&self) -> Window {
+        let extents = || self.heard().map(|(_, rank)| rank.extent()).filter(|extent| extent.length().0 > 0);
+        Window {
+            from_ns: extents().map(|extent| extent.from_ns).min().unwrap_or_default(),
+            to_ns: extents().map(|extent| extent.to_ns).max().unwrap_or_default(),
+        }
     }
 
     /// Whether more of its time is in NCCL's calls than in MPI's.
@@ -152,6 +234,17 @@ impl Watched {
 }
 
 impl CallRow {
+    pub fn place(&self) -> CallPlace {
+        CallPlace { function: self.function.clone(), site: self.site.clone() }
+    }
+
+    /// A send or a receive, or a call that starts, tests or waits for those.
+    pub fn is_point_to_point(&self) -> bool {
+        let name = self.function.to_lowercase();
+        self.workload.is_none()
+            && ["send", "recv", "probe", "mpi_wait", "mpi_test", "mpi_start"].iter().any(|part| name.contains(part))
+    }
+
     /// Of the mean rank among those that made any.
     pub fn calls_per_rank(&self) -> u64 {
         (self.calls as f64 / self.callers.max(1) as f64).round() as u64
@@ -191,6 +284,10 @@ impl CallRow {
 }
 
 impl WatchedRank {
+    pub fn extent(&self) -> Window {
+        Window { from_ns: self.start_ns, to_ns: Nanos(self.start_ns.0.saturating_add(self.span_ns.0)) }
+    }
+
     /// The shares of its time in collectives and in point-to-point calls. Threads or streams that are in calls at the same
     /// time could add up to more than all of it.
     pub fn shares(&self) -> [f64; 2] {
@@ -204,14 +301,20 @@ impl WatchedRank {
         (self.matched_calls > 0).then(|| self.last_arrivals as f64 / self.matched_calls as f64)
     }
 
-    /// Its share of time in no call that is timed.
+    /// Its share of time in no call. Work between polls counts, where it was told from waiting.
     pub fn outside_calls(&self) -> f64 {
-        (1.0 - self.shares().iter().sum::<f64>()).max(0.0)
+        let in_calls = match self.waiting_ns.zip(self.transfer_ns) {
+            Some((waiting, transfer)) => (waiting.0 as f64 + transfer.0 as f64) / self.span_ns.0.max(1) as f64,
+            None => self.shares().iter().sum(),
+        };
+        (1.0 - in_calls).max(0.0)
     }
 
-    /// Whether it waits mostly by polling, so that its time in MPI is not known.
-    pub fn is_polling(&self) -> bool {
+    /// Whether it polled much and that was not timed, as in the profiles of earlier releases.
+    pub fn has_untimed_polls(&self) -> bool {
         const SHORTEST_POLL: Nanos = Nanos(50);
-        self.polls.saturating_mul(SHORTEST_POLL.0) > self.span_ns.0 / 20
+        self.waiting_ns.is_none()
+            && self.polling_ns.0 == 0
+            && self.polls.saturating_mul(SHORTEST_POLL.0) > self.span_ns.0 / 20
     }
 }

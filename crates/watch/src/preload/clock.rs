@@ -40,11 +40,25 @@ pub struct Clock {
     rate: Cell<u64>,
 }
 
-#[inline]
+#[inline(always)]
 pub fn now() -> u64 {
+    read(libc::CLOCK_MONOTONIC)
+}
+
+pub fn wall_clock() -> u64 {
+    read(libc::CLOCK_REALTIME)
+}
+
+/// The CPU time that this thread has used. Reading it is a system call.
+pub fn cpu_time() -> u64 {
+    read(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+#[inline]
+fn read(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the clock exists, and `time` is writable.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
+    unsafe { libc::clock_gettime(clock, &raw mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
@@ -62,7 +76,7 @@ impl Clock {
         Self { latest: Cell::new(Reading { ticks: 0, nanos: 0 }), baseline: Cell::new(None), rate: Cell::new(0) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn now(&self) -> u64 {
         let (latest, rate) = (self.latest.get(), self.rate.get());
         match (rate != 0).then(|| ticks().wrapping_sub(latest.ticks)) {
@@ -71,6 +85,7 @@ impl Clock {
         }
     }
 
+    #[cold]
     fn read(&self) -> u64 {
         if !*CAN_COUNT {
             return now();

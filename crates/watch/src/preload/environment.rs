@@ -17,6 +17,7 @@ unsafe extern "C" {
 /// Where this process reports to.
 pub struct Destination {
     pub socket: String,
+    pub writer: u32,
     pub starter: u32,
     /// Whether this rank keeps the job's profile.
     pub has_profile_writer: bool,
@@ -30,6 +31,7 @@ pub fn destination() -> Option<&'static Destination> {
         let mut parts = value.split(':');
         Some(Destination {
             socket: parts.next()?.into(),
+            writer: parts.next()?.parse().ok()?,
             starter: parts.next()?.parse().ok()?,
             has_profile_writer: parts.next().is_some(),
         })

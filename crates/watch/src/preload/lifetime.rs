@@ -28,12 +28,12 @@ extern "C" fn start() {
         if variable(c"on_exit").is_none() {
             return process::turn_off();
         }
-        if destination().is_none() {
-            return;
-        }
+        let Some(destination) = destination() else { return };
         // SAFETY: the program has not begun. Its first exit handler is the last to run, after all destructors.
         unsafe {
             environment::keep_out_of_submitted_jobs();
+            // Under Yama the writer may then read this process's stack. An MPI that later allows more is not hindered.
+            libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(destination.writer));
             if !mpi::is_loaded() {
                 references::clear_weak_ones_to_mpi();
             }

@@ -22,6 +22,17 @@ impl Module {
         self.range.contains(&address)
     }
 
+    /// With any links followed, so that another process finds the same file.
+    pub fn real_path(&self) -> Vec<u8> {
+        let (path, mut real) =
+            (if self.path.is_empty() { c"/proc/self/exe" } else { &self.path }, [0; libc::PATH_MAX as usize]);
+        // SAFETY: the buffer has the length that the function needs, and ends in a zero if it succeeds.
+        unsafe {
+            let is_found = !libc::realpath(path.as_ptr(), real.as_mut_ptr()).is_null();
+            if is_found { CStr::from_ptr(real.as_ptr()) } else { path }.to_bytes().into()
+        }
+    }
+
     pub fn file_name(&self) -> &[u8] {
         self.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }
@@ -29,6 +40,10 @@ impl Module {
     /// Such as `libmpi.so.40`, or a binding such as `libmpi_mpifh.so`, `libmpifort.so` or `libmpichfort.so`.
     pub fn is_part_of_mpi(&self) -> bool {
         let starts = ["libmpi.", "libmpi_", "libmpi-", "libmpifort", "libmpich", "libmpicxx"];
+        self.is_named(&starts)
+    }
+
+    pub fn is_named(&self, starts: &[&str]) -> bool {
         starts.iter().any(|start| self.file_name().starts_with(start.as_bytes()))
     }
 }
@@ -92,6 +107,13 @@ pub fn next_symbol(name: &CStr) -> Option<usize> {
 /// A variable's address. An executable may hold its own copy of a library's, and that is then the real one.
 pub fn variable(name: &CStr) -> Option<usize> {
     symbol(libc::RTLD_DEFAULT, name).or_else(|| next_symbol(name))
+}
+
+/// # Safety
+/// `Function` must be the type of the function of that name.
+pub unsafe fn function<Function>(name: &CStr) -> Option<Function> {
+    // SAFETY: the caller's promise.
+    variable(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
 }
 
 /// A function of a library that may not be loaded yet. The library then stays.

@@ -13,6 +13,7 @@ mod loader;
 mod mpi;
 mod nccl;
 mod process;
+mod python;
 mod references;
 mod sites;
 mod socket;

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::clock::now;
+use super::clock::{now, wall_clock};
 use super::environment::destination;
 use super::loader::variable;
 use super::socket::Socket;
@@ -24,7 +24,7 @@ pub fn is_off() -> bool {
 }
 
 /// Runs the library's own work. A panic in it ends the watching, and never the job.
-#[inline]
+#[inline(always)]
 pub fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
     if is_off() {
         return None;
@@ -77,7 +77,13 @@ pub fn writer(describe: impl FnOnce(&Segment)) -> Option<&'static Writer> {
         let (file, segment) = new_segment()?;
         describe(segment);
         segment.starter.store(destination.starter.into(), Relaxed);
-        segment.started.store(now(), Relaxed);
+        // SAFETY: it only asks.
+        segment.thread.store(unsafe { libc::syscall(libc::SYS_gettid) } as u64, Relaxed);
+        // The tightest of a few readings, since the thread may be interrupted between the two clocks.
+        let readings = (0..4).map(|_| (now(), wall_clock(), now()));
+        let (started, by_wall, _) = readings.min_by_key(|(before, _, after)| after - before)?;
+        segment.started.store(started, Relaxed);
+        segment.started_by_wall.store(by_wall, Relaxed);
         hold_while_alive(segment);
         // SAFETY: the handler only sets flags.
         unsafe { libc::pthread_atfork(None, None, Some(in_child)) };

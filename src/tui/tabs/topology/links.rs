@@ -28,7 +28,8 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
         Layout::horizontal([Constraint::Fill(1), Constraint::Length(if is_wide { 71 } else { 38 })]).areas(area);
     draw_map(dashboard, analysis, heat_map, buffer);
     let (table, selected) = (crate::views::links::pairs(&analysis.launch().job, map), dashboard.row(map.cells.len()));
-    grid::show(&table, Some(selected), boxed("Slowest for their class", "", list, buffer), buffer);
+    dashboard.targets.list =
+        Some(grid::show(&table, Some(selected), boxed("Slowest for their class", "", list, buffer), buffer));
 }
 
 pub fn draw_map(dashboard: &Dashboard, analysis: &Analysis, area: Rect, buffer: &mut Buffer) {

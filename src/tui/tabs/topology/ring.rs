@@ -58,7 +58,8 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
         vec![end(from), end(to), text(hops[to]), phase(Phase::Round), phase(Phase::SlowestRound)]
     };
     let inside = boxed("Hops, slowest first", "a hop is a call's first transfer", list, buffer);
-    grid::draw(&columns, order.len(), Some(dashboard.row(order.len())), row, inside, buffer);
+    dashboard.targets.list =
+        Some(grid::draw(&columns, order.len(), Some(dashboard.row(order.len())), row, inside, buffer));
 }
 
 /// Clockwise round a box. Where not all ranks fit, the slowest hops are drawn and the ranks between them share a stop.

@@ -11,12 +11,21 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::library::Library;
 use crate::calls::Operation;
+use crate::events::mix;
 use crate::segment::Call;
-use crate::writer::{Sequence, Writer, lock, mix};
+use crate::writer::{Sequence, Writer, even_runs, lock};
 
 const MAX_MEMBERSHIPS_COUNTED: usize = 4096;
 
-/// One communicator of this process.
+/// A communicator's members, as ranks of the job.
+#[derive(Clone, Copy)]
+enum Members {
+    Unknown,
+    Strided { first: i32, step: i32 },
+    Listed(&'static [i32]),
+}
+
+/// One communicator of this process, or a window or a file, which has a communicator of its own.
 #[derive(Clone, Copy)]
 pub struct Communicator {
     pub sequence: &'static Sequence,
@@ -24,19 +33,27 @@ pub struct Communicator {
     pub rank: usize,
     pub ranks: usize,
     pub is_inter: bool,
+    members: Members,
     members_hash: u64,
     /// Whether its making was seen. If not, its freeing may not be either.
-    is_tracked: bool,
+    pub is_tracked: bool,
 }
 
-/// The communicators that one thread used last, with their handles and the generation that they are from.
-pub struct CommunicatorCache([Cell<Option<(usize, u64, Communicator)>>; 8]);
-
-impl CommunicatorCache {
-    pub const fn new() -> Self {
-        Self([const { Cell::new(None) }; 8])
+impl Communicator {
+    /// `None` for a number that is no member's, and for a process of another job.
+    #[inline]
+    pub fn rank_in_job(&self, place: i32) -> Option<u32> {
+        match self.members {
+            _ if place as u32 as usize >= self.ranks => None,
+            Members::Unknown => None,
+            Members::Strided { first, step } => Some((first + step * place) as u32),
+            Members::Listed(members) => Some(*members.get(place as usize)? as u32),
+        }
     }
 }
+
+/// The communicator that one thread used last, with its handle and the generation that it is from.
+pub type LatestCommunicator = Cell<Option<(usize, u64, Communicator)>>;
 
 /// All living communicators.
 pub struct Communicators {
@@ -56,20 +73,8 @@ struct Table {
     spare_sequences: Vec<&'static Sequence>,
     /// How many have been made with each hash of members and tag, where no parent's order says it.
     made: HashMap<u64, u64>,
-}
-
-/// The argument that gets the new communicator.
-pub fn result_index(operation: Operation) -> usize {
-    use Operation as O;
-    match operation {
-        O::CommDup | O::CommIdup => 1,
-        O::CommSplit | O::CommCreateGroup => 3,
-        O::CommSplitType => 4,
-        O::CartCreate | O::GraphCreate => 5,
-        O::DistGraphCreate => 8,
-        O::DistGraphCreateAdjacent => 9,
-        _ => 2,
-    }
+    /// By group, so that each list is kept once.
+    members: HashMap<u16, Members>,
 }
 
 impl Communicators {
@@ -83,14 +88,22 @@ impl Communicators {
     }
 
     #[inline]
-    pub fn get(&self, handle: usize, cache: &CommunicatorCache) -> Option<Communicator> {
-        let (place, generation) =
-            (&cache.0[mix(handle as u64, 0) as usize % cache.0.len()], self.generation.load(Acquire));
-        match place.get() {
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Acquire)
+    }
+
+    /// It asks MPI nothing, so the handle may be a window's, a file's or a freed one.
+    pub fn known(&self, handle: usize) -> Option<Communicator> {
+        lock(&self.table).by_handle.get(&handle).copied()
+    }
+
+    pub fn get(&self, handle: usize, latest: &LatestCommunicator) -> Option<Communicator> {
+        let generation = self.generation();
+        match latest.get() {
             Some((known, since, communicator)) if (known, since) == (handle, generation) => Some(communicator),
             _ => self
                 .look_up(handle)
-                .inspect(|found| place.set(found.is_tracked.then_some((handle, generation, *found)))),
+                .inspect(|found| latest.set(found.is_tracked.then_some((handle, generation, *found)))),
         }
     }
 
@@ -101,7 +114,7 @@ impl Communicators {
                 || (known.rank, known.ranks, known.is_inter)
                     == (library.rank(handle), library.size(handle), library.remote_size(handle).is_some())
         };
-        let known = lock(&self.table).by_handle.get(&handle).copied();
+        let known = self.known(handle);
         library
             .is_communicator(handle)
             .then(|| known.filter(is_still_it).unwrap_or_else(|| self.add(handle, self.inspect(handle), None)))
@@ -115,7 +128,13 @@ impl Communicators {
         let is_in_job = !is_inter && members.iter().all(|&member| member >= 0);
         let group = if is_in_job { self.writer.group(members_hash, members.len(), &members) } else { 0 };
         let (rank, ranks) = (self.library.rank(handle), members.len());
-        Communicator { sequence: &UNMATCHED, group, rank, ranks, is_inter, members_hash, is_tracked: false }
+        let describe = || match even_runs(&members)[..] {
+            _ if group == 0 => Members::Unknown,
+            [[first, step, _]] => Members::Strided { first: first as i32, step: step as i32 },
+            _ => Members::Listed(members.leak()),
+        };
+        let members = *lock(&self.table).members.entry(group).or_insert_with(describe);
+        Communicator { sequence: &UNMATCHED, group, rank, ranks, is_inter, members, members_hash, is_tracked: false }
     }
 
     /// `origin` is what tells it from others with the same members, if that is known.
@@ -147,8 +166,8 @@ impl Communicators {
             return;
         }
         let by_parent = (call.communicator != 0).then(|| mix(call.communicator, call.number));
-        if operation == Operation::CommIdup {
-            // It must not be asked about yet, and its place in the order of making is not known.
+        if operation == Operation::CommIdup || operation >= Operation::WinCreate {
+            // It must not be asked about, and its place in the order of making is not known.
             self.add(handle, parent, by_parent);
             return;
         }

@@ -6,6 +6,7 @@ use std::arch::naked_asm;
 
 use super::forward::Export;
 use super::intercept::intercept;
+use super::quick_polls;
 use crate::calls::{Form, Operation};
 
 /// Lays out the first 12 arguments as an array, and calls `intercept`. A function with fewer has its caller's stack
@@ -65,6 +66,50 @@ macro_rules! export_symbol {
     };
 }
 
+/// A poll has at most five arguments, so the next register can say where its caller's frame is.
+macro_rules! export_poll {
+    ($symbol:expr, $operation:ident) => {
+        const _: () = {
+            static EXPORT: Export = Export::new($symbol, Operation::$operation, Form::Blocking);
+
+            unsafe extern "C-unwind" fn body(
+                first: usize,
+                second: usize,
+                third: usize,
+                fourth: usize,
+                fifth: usize,
+                stack_pointer: usize,
+                #[cfg(target_arch = "aarch64")] link: usize,
+            ) -> std::ffi::c_int {
+                // SAFETY: the call has pushed its return address there.
+                #[cfg(target_arch = "x86_64")]
+                let return_address = || unsafe { *(stack_pointer as *const usize).sub(1) };
+                #[cfg(target_arch = "aarch64")]
+                let return_address = || link;
+                let arguments = [first, second, third, fourth, fifth];
+                // SAFETY: these are the export's arguments and its caller.
+                unsafe { quick_polls::poll(&EXPORT, Operation::$operation, arguments, return_address, stack_pointer) }
+            }
+
+            #[unsafe(naked)]
+            #[unsafe(export_name = $symbol)]
+            unsafe extern "C" fn entry() {
+                #[cfg(target_arch = "x86_64")]
+        naked_asm!("lea r9, [rsp + 8]; jmp {0}", sym body);
+                #[cfg(target_arch = "aarch64")]
+        naked_asm!("mov x5, sp; mov x6, x30; b {0}", sym body);
+            }
+        };
+    };
+}
+
+macro_rules! export_polls {
+    ($($operation:ident $name:literal),*) => {$(
+        export_poll!(concat!("MPI_", $name), $operation);
+        export_poll!(concat!("PMPI_", $name), $operation);
+    )*};
+}
+
 macro_rules! export {
     ($form:ident: $($operation:ident $name:expr),*) => {$(
         export_symbol!(concat!("MPI_", $name), $operation, $form);
@@ -109,18 +154,27 @@ export_collectives!(export:
 );
 export_with_big_counts!(Blocking:
     Send "Send", Bsend "Bsend", Ssend "Ssend", Rsend "Rsend", Recv "Recv", Mrecv "Mrecv",
-    Sendrecv "Sendrecv", SendrecvReplace "Sendrecv_replace"
+    Sendrecv "Sendrecv", SendrecvReplace "Sendrecv_replace",
+    WinCreate "Win_create", WinAllocate "Win_allocate", WinAllocateShared "Win_allocate_shared",
+    FileReadAll "File_read_all", FileWriteAll "File_write_all", FileReadOrdered "File_read_ordered",
+    FileWriteOrdered "File_write_ordered", FileReadAtAll "File_read_at_all", FileWriteAtAll "File_write_at_all"
 );
+export_with_big_counts!(Persistent:
+    Send "Send_init", Bsend "Bsend_init", Ssend "Ssend_init", Rsend "Rsend_init", Recv "Recv_init"
+);
+export_polls!(Test "Test", Testall "Testall", Testany "Testany", Testsome "Testsome", Iprobe "Iprobe");
 export_with_big_counts!(Nonblocking: Send "Isend", Bsend "Ibsend", Ssend "Issend", Rsend "Irsend", Recv "Irecv");
 export!(Blocking:
     CommDup "Comm_dup", CommDupWithInfo "Comm_dup_with_info", CommIdup "Comm_idup", CommSplit "Comm_split",
     CommSplitType "Comm_split_type", CommCreate "Comm_create", CommCreateGroup "Comm_create_group",
     CartCreate "Cart_create", CartSub "Cart_sub", GraphCreate "Graph_create", DistGraphCreate "Dist_graph_create",
     DistGraphCreateAdjacent "Dist_graph_create_adjacent", IntercommMerge "Intercomm_merge",
-    Probe "Probe", Mprobe "Mprobe", Iprobe "Iprobe",
+    Probe "Probe", Mprobe "Mprobe", Improbe "Improbe",
+    WinCreateDynamic "Win_create_dynamic", WinFree "Win_free", FileOpen "File_open", FileClose "File_close",
+    FileSetView "File_set_view", FileSetSize "File_set_size", FileSync "File_sync",
     WinFence "Win_fence", WinWait "Win_wait", WinFlush "Win_flush", WinFlushAll "Win_flush_all", WinUnlock "Win_unlock",
     Start "Start", Startall "Startall", Wait "Wait", Waitall "Waitall", Waitany "Waitany", Waitsome "Waitsome",
-    Test "Test", Testall "Testall", Testany "Testany", Testsome "Testsome", RequestFree "Request_free",
+    RequestFree "Request_free", Cancel "Cancel", Pcontrol "Pcontrol",
     CommFree "Comm_free", CommFree "Comm_disconnect", Init "Init", Init "Init_thread", Finalize "Finalize", Abort "Abort",
     Spawn "Comm_spawn", Spawn "Comm_spawn_multiple"
 );

@@ -64,6 +64,12 @@ impl Export {
         self.real.store(real, Release);
     }
 
+    /// The real function, or 0 until it has been called.
+    #[inline]
+    pub fn address(&self) -> usize {
+        self.real.load(Acquire)
+    }
+
     #[cold]
     fn resolve(&self) -> Option<usize> {
         let small = self.name.strip_suffix("_c").unwrap_or(self.name);
@@ -78,9 +84,9 @@ impl Export {
 
     /// # Safety
     /// The words must be arguments of this function.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn forward(&self, words: &Words) -> c_int {
-        let real = Some(self.real.load(Acquire)).filter(|&real| real != 0).or_else(|| self.resolve());
+        let real = Some(self.address()).filter(|&real| real != 0).or_else(|| self.resolve());
         // SAFETY: the caller's promise.
         unsafe {
             match real {

@@ -5,8 +5,8 @@ use std::ffi::{CStr, CString, c_int};
 use std::sync::OnceLock;
 
 use crate::calls::TYPES;
+use crate::events::mix;
 use crate::preload::loader::{next_symbol, variable};
-use crate::writer::mix;
 
 /// A call's arguments. Above an `int`, a word holds anything.
 pub type Words = [usize; 12];
@@ -17,7 +17,8 @@ type Query = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> c_int;
 pub struct Library {
     pub description: String,
     /// MPICH's handles are `int`s, and the others' are pointers.
-    has_short_handles: bool,
+    pub has_short_handles: bool,
+    pub conventions: Conventions,
     pub world: usize,
     null_communicator: usize,
     null_type: usize,
@@ -36,6 +37,38 @@ pub struct Library {
     query_thread: Query,
     initialized: Query,
     comm_get_parent: Query,
+}
+
+/// The constants and the status of point-to-point calls.
+#[derive(Clone, Copy)]
+pub struct Conventions {
+    pub any_source: c_int,
+    pub null_request: usize,
+    /// For one status and for an array alike.
+    pub ignored_status: usize,
+    pub status_bytes: usize,
+    /// Where a status has its source. The tag follows.
+    source_offset: usize,
+}
+
+/// Room for the status of any MPI.
+pub type Status = [u64; 4];
+
+impl Conventions {
+    const STANDARD: Self =
+        Self { any_source: -1, null_request: 0x180, ignored_status: 0, status_bytes: 32, source_offset: 0 };
+    const MPICH: Self =
+        Self { any_source: -2, null_request: 0x2c00_0000, ignored_status: 1, status_bytes: 20, source_offset: 8 };
+
+    /// The source and the tag. `None` where the program has asked for no status.
+    ///
+    /// # Safety
+    /// The address must be a call's argument for more than `index` statuses, which it has filled in.
+    pub unsafe fn read_status(self, statuses: usize, index: usize) -> Option<[c_int; 2]> {
+        let address = statuses + index * self.status_bytes + self.source_offset;
+        // SAFETY: the caller's promise.
+        (statuses != self.ignored_status).then(|| unsafe { *(address as *const [c_int; 2]) })
+    }
 }
 
 /// A datatype's size, and its number among `TYPES`.
@@ -107,9 +140,17 @@ impl Library {
             let reduction = |name| CString::new(format!("ompi_mpi_op_{name}")).ok().and_then(|name| variable(&name));
             (false, [handles[0]?, handles[1]?, handles[2]?, 1], names.map(|name| reduction(name).unwrap_or(0)).into())
         };
+        let conventions = match variable(c"ompi_request_null") {
+            _ if has_short_handles => Conventions::MPICH,
+            Some(null_request) if world != 0x101 => {
+                Conventions { null_request, status_bytes: 24, ..Conventions::STANDARD }
+            }
+            _ => Conventions::STANDARD,
+        };
         Some(Self {
             description,
             has_short_handles,
+            conventions,
             world,
             null_communicator,
             null_type,

@@ -46,7 +46,8 @@ pub fn request_index(operation: Operation, form: Form) -> usize {
 }
 
 impl Arguments<'_> {
-    fn count(&self, index: usize) -> u64 {
+    #[inline]
+    pub fn count(&self, index: usize) -> u64 {
         let word = self.words[index];
         (if self.has_big_counts { word as i64 } else { (word as c_int).into() }).max(0) as u64
     }
@@ -127,6 +128,9 @@ impl Arguments<'_> {
         let is_in_place = self.words[0] == self.library.in_place;
         let (counts, arrays): (&[usize], &[usize]) = match operation {
             O::Sendrecv => (&[1, 6], &[]),
+            O::WinCreate | O::WinAllocate | O::WinAllocateShared => (&[], &[]),
+            O::FileReadAll | O::FileWriteAll | O::FileReadOrdered | O::FileWriteOrdered => (&[2], &[]),
+            O::FileReadAtAll | O::FileWriteAtAll => (&[3], &[]),
             _ if operation.class() != Class::Collective || operation == O::Bcast => (&[1], &[]),
             O::Reduce | O::Allreduce | O::Scan | O::Exscan | O::ReduceScatterBlock => (&[2], &[]),
             O::ReduceScatter => (&[], &[2]),

@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::super::clock::now;
 use super::super::process::{existing_writer, guarded};
+use super::super::sites::{SITES, ThreadStack};
 use super::kernel::Kernel;
 use super::process;
 use crate::calls::{Class, Form, Operation, RowKey, Size, TYPES};
-use crate::segment::{Call, CallCell, Progress, note};
+use crate::segment::{Call, Progress, ThreadCell, note};
 use crate::writer::{Sequence, Writer, lock};
 
 const MAX_COMMUNICATORS: usize = 1024;
@@ -63,7 +64,7 @@ pub enum Event {
 struct Handle {
     /// An index into the communicators, from 1.
     context: usize,
-    /// For a call, its part of the kernel. For an announcement, its key's `dtype`.
+    /// For a call, its part of the kernel. For an announcement, its key's `site` and, in the low 4 bits, its `dtype`.
     detail: usize,
     /// The kernel's number. For an announcement, 0 if the call has been counted, or else the number of the capture.
     serial: usize,
@@ -86,12 +87,14 @@ enum Slot {
     Open(Box<Communicator>),
 }
 
+thread_local!(static STACK: ThreadStack = const { ThreadStack::new() });
+
 static SLOTS: [Mutex<Slot>; MAX_COMMUNICATORS] = [const { Mutex::new(Slot::Free) }; _];
 
 struct Communicator {
     writer: &'static Writer,
     sequence: Sequence,
-    current: Option<&'static CallCell>,
+    current: Option<&'static ThreadCell>,
     group: u16,
     ranks: u64,
     /// Of the GPU's clock. `None` where that cannot be found out.
@@ -147,12 +150,18 @@ pub fn start(context: usize, event: Event) -> usize {
             }
             return None;
         };
+        // Before 2.28 a call is first heard of as it is launched, which for a plain call is still in the program's thread.
+        let is_first_word =
+            matches!(event, Event::Announced { .. } | Event::Launched { announcement: 0, .. } | Event::Untimed(..));
+        let site = existing_writer()
+            .filter(|_| is_first_word)
+            .map(|writer| STACK.with(|stack| SITES.of_callback(writer, stack)));
         let mut slot = lock(slot);
         if let (Slot::Reserved, Event::Untimed(identity, _)) = (&*slot, event) {
             *slot = Slot::Open(Communicator::new(context - 1, identity)?.into());
         }
         let Slot::Open(communicator) = &mut *slot else { return None };
-        communicator.take(event)
+        communicator.take(event, site.unwrap_or(0))
     };
     // Up to 2.27, NCCL reports no call of a kernel whose handle is null.
     let fallback = if matches!(event, Event::Kernel) { usize::MAX } else { 0 };
@@ -196,12 +205,12 @@ impl Communicator {
         })
     }
 
-    fn take(&mut self, event: Event) -> Option<Handle> {
+    fn take(&mut self, event: Event, site: u16) -> Option<Handle> {
         match event {
-            Event::Announced { call, is_captured } => self.announce(call, is_captured),
+            Event::Announced { call, is_captured } => self.announce(call, is_captured, site),
             Event::Kernel => Some(Handle { serial: self.add_kernel(), ..Handle::default() }),
             Event::Launched { call, announcement, kernel, channels } => {
-                let (key, call) = self.launch(call, announcement)?;
+                let (key, call) = self.launch(call, announcement, site)?;
                 let serial = Some(Handle::unpack(kernel).serial).filter(|&serial| self.kernel(serial).is_some());
                 let serial = serial.unwrap_or_else(|| self.add_kernel());
                 let kernel = self.kernel(serial)?;
@@ -210,9 +219,9 @@ impl Communicator {
                 Some(Handle { detail, serial, ..Handle::default() })
             }
             Event::Untimed(_, call) => {
-                let (key, call) = self.launch(call, 0)?;
-                self.writer.sample(&call, key, None);
-                self.current?.write(&call, Progress::Left(now()));
+                let (key, call) = self.launch(call, 0, site)?;
+                self.writer.sample(&call, key, None, 0);
+                self.current?.call.write(&call, Progress::Left(now()));
                 None
             }
             Event::ChannelStarted { call, gpu_time } => {
@@ -223,7 +232,7 @@ impl Communicator {
     }
 
     /// Before 2.27 the size is one rank's block, and the reader multiplies it.
-    fn key(&self, call: Described) -> Option<RowKey> {
+    fn key(&self, call: Described, site: u16) -> Option<RowKey> {
         let Some(operation) = call.operation else {
             self.writer.note(note::NCCL_LOST_CALLS);
             return None;
@@ -232,6 +241,7 @@ impl Communicator {
         Some(RowKey {
             dtype: call.dtype.map_or(0, |index| index as u8 + 1),
             group: self.group,
+            site,
             size: call
                 .dtype
                 .map_or(Size::Unknown, |index| Size::Exact(call.count.saturating_mul(TYPES[index].3 * blocks))),
@@ -240,32 +250,35 @@ impl Communicator {
     }
 
     /// A call that goes into a graph does not run now. It is counted at each launch.
-    fn announce(&mut self, call: Described, is_captured: bool) -> Option<Handle> {
-        let key = self.key(call)?;
+    fn announce(&mut self, call: Described, is_captured: bool, site: u16) -> Option<Handle> {
+        let key = self.key(call, site)?;
         if is_captured {
             self.captures += 1;
             if self.unreplayed.len() < MAX_QUEUED && self.unreplayed.insert(self.captures) {
                 self.writer.segment.unreplayed.fetch_add(1, Relaxed);
             }
         } else {
-            self.writer.count(&self.writer.call(key, None, None));
+            self.writer.count(&self.writer.call(key, None));
             self.unlaunched += 1;
             if self.unlaunched > 8 * MAX_QUEUED {
                 self.writer.note(note::NCCL_MISSES_TIMES);
             }
         }
-        Some(Handle { detail: key.dtype.into(), serial: if is_captured { self.captures } else { 0 }, context: 0 })
+        let detail = usize::from(site) << 4 | usize::from(key.dtype);
+        Some(Handle { detail, serial: if is_captured { self.captures } else { 0 }, context: 0 })
     }
 
-    fn launch(&mut self, described: Described, announcement: usize) -> Option<(RowKey, Call)> {
-        let (mut key, announced) = (self.key(described)?, (announcement != 0).then(|| Handle::unpack(announcement)));
+    fn launch(&mut self, described: Described, announcement: usize, site: u16) -> Option<(RowKey, Call)> {
+        let announced = (announcement != 0).then(|| Handle::unpack(announcement));
+        let mut key = self.key(described, announced.map_or(site, |announced| (announced.detail >> 4) as u16))?;
         // NCCL has turned these into bytes by now, so only their announcement has the type.
         if matches!(key.operation, Operation::Allgather | Operation::Bcast) {
-            key.dtype = announced.map_or(0, |announced| announced.detail as u8);
+            key.dtype = announced.map_or(0, |announced| announced.detail as u8 & 15);
         }
         let is_collective = key.operation.class() == Class::Collective;
         let other = (!key.operation.waits_for_all()).then_some(described.other);
-        let call = self.writer.call(key, other, is_collective.then_some(&self.sequence));
+        let call = self.writer.call(key, other);
+        let call = if is_collective { self.writer.join(call, key, &self.sequence) } else { call };
         match announced.map(|announced| announced.serial) {
             Some(0) => self.unlaunched = self.unlaunched.saturating_sub(1),
             capture => {
@@ -275,8 +288,10 @@ impl Communicator {
                 }
             }
         }
-        if key.operation == Operation::Send {
-            self.writer.count_message(self.group, described.other, call.bytes);
+        if key.operation == Operation::Send
+            && let Some(index) = self.writer.peer_index(self.group, described.other)
+        {
+            self.writer.count_message(&self.writer.segment.peers[index], call.bytes);
         }
         Some((key, call))
     }
@@ -312,16 +327,14 @@ impl Communicator {
             kernel.share_out(writer);
         }
         let call = self.kernel(serial)?.start_channel(detail, time?)?;
-        self.current?.write(&call, Progress::Entered(now()));
+        self.current?.call.write(&call, Progress::Entered(now()));
         Some(())
     }
 
     fn stop_channel(&mut self, serial: usize, gpu_time: u64) -> Option<()> {
         self.running_channels = self.running_channels.saturating_sub(1);
-        if let Some(cell) = self.current.filter(|_| self.running_channels == 0)
-            && let Some((call, _)) = cell.read()
-        {
-            cell.write(&call, Progress::Left(now()));
+        if let Some(cell) = self.current.filter(|_| self.running_channels == 0) {
+            cell.call.advance(Progress::Left(now()));
         }
         let (writer, time) = (self.writer, self.nanoseconds(gpu_time)?);
         self.kernel(serial)?.stop_channel(writer, time);

@@ -74,7 +74,7 @@ impl Kernel {
         }
         if self.is_over() && !was_over {
             for part in &self.parts {
-                writer.sample(&part.call, part.key, self.shared_out.map(|time| self.share(part, time)));
+                writer.sample(&part.call, part.key, self.shared_out.map(|time| self.share(part, time)), 0);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Once, OnceLock};
 
-use super::super::loader::{modules, variable};
+use super::super::loader::{function, modules};
 use super::super::process::{self, existing_writer, guarded};
 use super::super::references;
 use crate::segment::note;
@@ -14,13 +14,6 @@ const FIRST_WITH_A_PROFILER: c_int = 22300;
 
 /// The PCI address of the first communicator's GPU, which is current only in the thread that makes the communicator.
 static GPU: OnceLock<[u8; 32]> = OnceLock::new();
-
-/// # Safety
-/// `Function` must be the type of the function of that name.
-unsafe fn function<Function>(name: &CStr) -> Option<Function> {
-    // SAFETY: the caller's promise.
-    variable(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
-}
 
 fn ask(name: &CStr) -> Option<c_int> {
     let mut answer = 0;
