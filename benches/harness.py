@@ -141,3 +141,11 @@ def ratio(tops: Sequence[Curve], bottoms: Sequence[Curve], sizes: Iterable[int] 
 
 def report(name: str, figure: str, goal: str = "") -> None:
     print(f"{name:<58} {figure:<28} {goal}".rstrip(), flush=True)
+
+
+def watched(ranks: int, *program: str) -> list[str]:
+    return [COLLSCOPE, "watch", "--np", str(ranks), "--output", str(PROFILE), "--", *program]
+
+
+def saved_report() -> Json:
+    return dict(json.loads(output_of([COLLSCOPE, "report", str(PROFILE), "--format", "json"])))

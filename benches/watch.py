@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What `collscope watch` costs a job: in a call, on LAMMPS, and in memory over a long run."""
+"""What `collscope watch` costs a job: in a call, on real applications, and in memory over a long run."""
 
 from __future__ import annotations
 
@@ -7,44 +7,45 @@ import argparse
 import re
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 
-from harness import COLLSCOPE, PROFILE, SCRATCH, build_peer, median_with_interval, output_of, report, saved_profile
+import applications
+from harness import SCRATCH, build_peer, median_with_interval, output_of, report, saved_profile, watched
 
-MELT = """units lj
-lattice fcc 0.8442
-region box block 0 14 0 14 0 14
-create_box 1 box
-create_atoms 1 box
-mass 1 1.0
-velocity all create 1.44 87287
-pair_style lj/cut 2.5
-pair_coeff 1 1 1.0 1.0
-fix 1 all nve
-thermo 50
-"""
-
-
-def watched(ranks: int, *program: str) -> list[str]:
-    return [COLLSCOPE, "watch", "--np", str(ranks), "--output", str(PROFILE), "--", *program]
+KINDS = [("an all-reduce", "goal 50"), ("the same through wrappers", "goal 100"), ("a poll", "goal 3"), ("a point-to-point call", "goal 50")]
 
 
 def one_call(program: str, repeats: int) -> None:
     for ranks in (1, 2):
-        runs = [output_of(watched(ranks, program, "0")).split() for _ in range(repeats)]
-        report(f"ns added to an all-reduce of {runs[0][1]} ns, on {ranks} rank(s)", median_with_interval(float(run[0]) for run in runs), "goal 100, aim 60")
+        runs = [[line.split() for line in output_of(watched(ranks, program, "0")).splitlines()] for _ in range(repeats)]
+        for index, (kind, goal) in enumerate(KINDS):
+            added = median_with_interval(float(run[index][0]) for run in runs)
+            report(f"ns added to {kind} of {runs[0][index][1]} ns, on {ranks} rank(s)", added, goal)
 
 
-def lammps(steps: int, repeats: int) -> None:
-    (SCRATCH / "in.melt").write_text(f"{MELT}run {steps}\n")
-    program = ["lmp", "-log", "none", "-in", str(SCRATCH / "in.melt")]
+def last_number(pattern: str) -> Callable[[str], float]:
+    return lambda output: float(re.findall(pattern, output)[-1])
+
+
+def slowdown(name: str, program: list[str], seconds_in: Callable[[str], float], repeats: int, goal: str = "goal 1.01") -> None:
+    """By the program's own timer."""
     commands = [watched(2, *program), ["mpirun", "-n", "2", *program]]
     ratios = []
     for repeat in range(repeats):
         order = (0, 1) if repeat % 2 else (1, 0)
-        seconds = {side: float(re.findall(r"Loop time of (\S+)", output_of(commands[side]))[0]) for side in order}
+        seconds = {side: seconds_in(output_of(commands[side])) for side in order}
         ratios.append(seconds[0] / seconds[1])
-    report(f"LAMMPS's loop time of {seconds[1]:.1f} s, watched over alone", median_with_interval(ratios), "goal 1.01")
+    report(f"{name} of {seconds[1]:.2f} s, watched over alone", median_with_interval(ratios), goal)
+
+
+def real_applications(repeats: int) -> None:
+    slowdown("LAMMPS's loop", applications.lammps(1000), last_number(r"Loop time of (\S+)"), repeats)
+    slowdown("OpenFOAM's run", applications.openfoam(12), last_number(r"ExecutionTime = (\S+)"), repeats)
+    in_log = last_number(r"Time: +\S+ +(\S+)")
+    slowdown("GROMACS's run", applications.gromacs(1000), lambda _: in_log((SCRATCH / "water/out.log").read_text()), repeats)
+    in_results = last_number(r"MPIRandomAccess_time=(\S+)")
+    slowdown("hpcc's RandomAccess", applications.hpcc(), lambda _: in_results((SCRATCH / "hpccoutf.txt").read_text()), repeats, "goal 1.08")
 
 
 def resident_megabytes(pid: int) -> float:
@@ -66,13 +67,11 @@ def long_run(program: str, seconds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=41)
+    parser.add_argument("--repeats", type=int, default=21)
     parser.add_argument("--seconds", type=int, default=600, help="of the long run; 0 leaves it out")
     arguments, program = parser.parse_args(), build_peer("mpicc", "watched_calls.c", "-ldl")
     one_call(program, min(arguments.repeats, 9))
-    # Naming the call sites is a cost that comes once, and shows in the short run.
-    lammps(250, arguments.repeats)
-    lammps(2000, arguments.repeats // 3)
+    real_applications(arguments.repeats)
     if arguments.seconds:
         long_run(program, arguments.seconds)
 
