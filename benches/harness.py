@@ -24,6 +24,7 @@ ROOT = Path(__file__).resolve().parent.parent
 COLLSCOPE = os.environ.get("COLLSCOPE", str(ROOT / "target/release/collscope"))
 SCRATCH = Path(tempfile.mkdtemp(prefix="collscope-bench-"))
 PROFILE = SCRATCH / "profile.json"
+TORCHRUN = [str(ROOT / "target/torch/bin/torchrun"), "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node"]
 KIB, MIB = 1 << 10, 1 << 20
 atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)
 os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")

@@ -70,6 +70,36 @@ impl Frame {
         }
     }
 
+    pub fn is_python(&self) -> bool {
+        self.module.is_empty()
+    }
+
+    /// Whether it has a name, and that is not a Python decorator's.
+    pub fn is_telling(&self) -> bool {
+        self.function.as_ref().is_some_and(|name| !name.contains("<locals>") && name != "wrapper")
+    }
+
+    /// A library's function has several names, and its file may give any of them.
+    pub fn plain_name(&self) -> Option<&str> {
+        let name = self.function.as_deref()?;
+        let name = if self.is_python() {
+            name
+        } else {
+            name.trim_start_matches("__libc_").trim_start_matches("_IO_").trim_start_matches("__")
+        };
+        let of_mpi = Some(name.trim_start_matches('P')).filter(|rest| rest.starts_with("MPI_"));
+        Some(of_mpi.map_or(name, |name| name.trim_end_matches("_f08").trim_end_matches("_f")))
+    }
+
+    /// Its name, if it is a library's function in which a rank waits for others.
+    pub fn as_communication(&self) -> Option<&str> {
+        let name = self.plain_name().filter(|_| self.is_library && !self.is_python())?;
+        // Fortran's bindings have names in one case, and call the C function.
+        let is_of_mpi = name.starts_with("MPI_") && name.contains(char::is_lowercase) && !name.starts_with("MPI_Wtime");
+        let is_of_pytorch = name.ends_with("Work::wait") || name.ends_with("finalize_backward");
+        (is_of_mpi || is_of_pytorch || name.starts_with("nccl")).then_some(name)
+    }
+
     /// The same for all lines of one function.
     pub fn function_or_module(&self) -> &str {
         self.function.as_deref().unwrap_or(&self.module)
@@ -159,11 +189,7 @@ fn first_own(stack: &[&Frame], is_wanted: impl Fn(&Frame) -> bool) -> Option<usi
 
 /// The library function that the frame at this index has called, such as `read` or `dgemm_`.
 pub fn callee<'a>(stack: &[&'a Frame], index: usize) -> Option<&'a str> {
-    let name =
-        stack[..index].iter().rev().take_while(|frame| frame.is_library).find_map(|frame| frame.function.as_deref())?;
-    // A function has several names, and the file may give any of them.
-    let name = name.trim_start_matches("__libc_").trim_start_matches("__");
-    Some(name.strip_prefix('P').filter(|rest| rest.starts_with("MPI_")).unwrap_or(name))
+    stack[..index].iter().rev().take_while(|frame| frame.is_library).find(|frame| frame.is_telling())?.plain_name()
 }
 
 #[cfg(test)]

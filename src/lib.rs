@@ -37,6 +37,8 @@ use collscope_engine::{error, gpu};
 #[doc(hidden)]
 pub mod internals {
     pub use crate::analysis::{Analysis, Source};
+    pub use crate::frames::Frame;
+    pub use crate::hangs::{fold, merge};
     pub use crate::palette::magnitude;
     pub use crate::tui::{Control, Dashboard, Theme};
     pub use crate::watch::{folder, host::interval, host::reader, picture::Picture, state};

@@ -10,9 +10,9 @@ const FOUNDATION: [&[&str]; 6] = [
     &["text", "palette", "signals"],
     &["units"],
     &["collective", "stats"],
-    &["model"],
-    &["store", "wire", "error", "causes", "frames", "hangs"],
-    &["output"],
+    &["model", "frames"],
+    &["store", "wire", "error", "hangs"],
+    &["output", "causes"],
 ];
 const MEASURING: [&[&str]; 8] = [
     &["probe", "world", "ffi"],

@@ -2,6 +2,7 @@
 //! ranks. The job is made up; what is measured is collscope's own time and memory.
 
 mod generator;
+mod stacks;
 mod watched;
 
 use std::path::Path;
@@ -111,6 +112,7 @@ fn check_the_slow_rank_shows(analysis: &Analysis, ranks: usize) {
 }
 
 fn main() {
+    stacks::measure(16_384);
     [64, 4096].into_iter().for_each(watched::measure);
     let folder = tempfile::tempdir().expect("a scratch folder");
     let mut smallest: Vec<Duration> = Vec::new();

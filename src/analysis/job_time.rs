@@ -72,7 +72,7 @@ impl JobTime {
             return row.time_ns;
         }
         let time = row.total_ns.0 as f64 * self.heard as f64 / row.calls.max(1) as f64;
-        (time > 0.0).then(|| Nanos(time.round() as u64))
+        (time > 0.0 && row.calls > 0).then(|| Nanos(time.round() as u64))
     }
 }
 

@@ -19,6 +19,8 @@ mod recording;
 mod run;
 mod screen;
 #[cfg(feature = "mpi")]
+mod stacks;
+#[cfg(feature = "mpi")]
 mod tune;
 
 #[cfg(feature = "mpi")]
@@ -96,6 +98,10 @@ fn dispatch(subcommand: Subcommand) -> Result<Exit> {
         #[cfg(feature = "mpi")]
         Subcommand::Watch(arguments) => return watch::watch(&arguments),
         #[cfg(feature = "mpi")]
+        Subcommand::Stacks(arguments) => return stacks::stacks(&arguments),
+        #[cfg(feature = "mpi")]
+        Subcommand::StacksOfHost => stacks::tell_of_this_host()?,
+        #[cfg(feature = "mpi")]
         Subcommand::Tune(arguments) => return tune::tune(&arguments),
         #[cfg(feature = "mpi")]
         Subcommand::ProfileWriter { config } => watch::be_profile_writer(&config)?,
@@ -114,6 +120,8 @@ fn dispatch(subcommand: Subcommand) -> Result<Exit> {
         #[cfg(not(feature = "mpi"))]
         Subcommand::Run(_)
         | Subcommand::Watch(_)
+        | Subcommand::Stacks(_)
+        | Subcommand::StacksOfHost
         | Subcommand::Tune(_)
         | Subcommand::ProfileWriter { .. }
         | Subcommand::Witness

@@ -37,6 +37,7 @@ impl Standstill {
         match awaited {
             Awaited::Collective { communicator, number } => self.needs_of_collective(communicator, number),
             Awaited::Peer(peer) => (vec![peer], Reason::HoldUp),
+            Awaited::Delivery => (Vec::new(), Reason::Undelivered),
             Awaited::AnyPeer => {
                 let free: Vec<Rank> = self.ranks.keys().copied().filter(|&rank| self.wait_of(rank).is_none()).collect();
                 // One rank that can still send is enough.
@@ -138,10 +139,23 @@ impl<'a> Graph<'a> {
             self.calls.iter().filter(|(_, call)| call.needs.is_empty()).map(|(&awaited, _)| awaited).collect();
         let cause = |awaited| {
             let call = &self.calls[&awaited];
-            let culprits = if call.reason == Reason::UnknownMembers { Vec::new() } else { call.waiters.clone() };
+            let culprits = match call.reason {
+                Reason::UnknownMembers => Vec::new(),
+                Reason::Deadlock => self.odd_ones(&call.waiters),
+                _ => call.waiters.clone(),
+            };
             self.cause(call.reason, culprits, awaited)
         };
         ends.into_iter().map(cause).collect()
+    }
+
+    /// Those that are not in the same call as most, or else all.
+    fn odd_ones(&self, ranks: &[Rank]) -> Vec<Rank> {
+        let call_of = |rank: &Rank| self.standstill.wait_of(*rank).map(|wait| &wait.call);
+        let mut counts: BTreeMap<_, usize> = BTreeMap::new();
+        ranks.iter().for_each(|rank| *counts.entry(call_of(rank)).or_default() += 1);
+        let usual = counts.iter().find(|&(_, &count)| 2 * count > ranks.len() && count < ranks.len());
+        ranks.iter().copied().filter(|rank| usual.is_none_or(|(&call, _)| call_of(rank) != call)).collect()
     }
 
     /// A call that is still unexplained needs only ranks in other such calls, so following them ends in a cycle.
@@ -156,6 +170,16 @@ impl<'a> Graph<'a> {
         }
         let mut culprits = trail.split_off(places[&awaited]);
         culprits.sort_unstable();
+        // Where most members are in a collective, those that are not have taken the wrong turn.
+        let is_of_most = |awaited: &Awaited| {
+            matches!(awaited, Awaited::Collective { .. })
+                && self.calls[awaited].waiters.len() > self.calls[awaited].needs.len()
+        };
+        let awaited_by = |rank: &Rank| self.standstill.wait_of(*rank).map(|wait| wait.awaited);
+        if let Some(usual) = culprits.iter().filter_map(awaited_by).find(is_of_most) {
+            culprits.retain(|rank| awaited_by(rank) != Some(usual));
+            awaited = usual;
+        }
         Some(self.cause(Reason::Deadlock, culprits, awaited))
     }
 }

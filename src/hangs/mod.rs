@@ -2,12 +2,14 @@
 //! and this follows the waits to their root.
 
 mod graph;
+mod stacks;
 #[cfg(test)]
 mod tests;
 mod wording;
 
 use std::collections::BTreeMap;
 
+pub use stacks::{fold, merge};
 pub use wording::mismatch;
 
 use crate::units::{Nanos, Rank};
@@ -26,6 +28,8 @@ pub struct RankState {
     pub activity: Activity,
     /// Such as `computing, after MPI_Barrier at main (a.c:7)`.
     pub doing: String,
+    /// Where that is in the program, the cause first.
+    pub sites: Vec<String>,
 }
 
 /// Whether a rank can get on by itself.
@@ -56,6 +60,8 @@ pub enum Awaited {
     Peer(Rank),
     /// A message from a wildcard, or from a peer that is not known.
     AnyPeer,
+    /// A message whose two ends have both been posted.
+    Delivery,
 }
 
 /// How far the members of one communicator have come.
@@ -90,6 +96,8 @@ pub enum Reason {
     /// All members are in the same collective.
     AllJoined,
     UnknownMembers,
+    /// Their messages have been sent, and do not arrive.
+    Undelivered,
     /// Each waits for another of them.
     Deadlock,
 }

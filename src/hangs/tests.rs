@@ -22,7 +22,7 @@ fn standstill(places: &[Place]) -> Standstill {
             Works => Activity::Working,
             Sleeps => Activity::Stuck,
         };
-        RankState { activity, doing: "busy".into() }
+        RankState { activity, doing: "busy".into(), sites: Vec::new() }
     };
     let joined = places.iter().map(|place| Some(if let In(number) = place { *number } else { 1 }));
     let world = Communicator { name: None, joined: joined.enumerate().collect(), has_unknown_members: false };
@@ -53,7 +53,8 @@ fn separate_faults_are_separate_causes() {
 #[test]
 fn a_deadlock_names_its_cycle_and_not_those_behind_it() {
     assert_eq!(causes(&[Receives(Some(1)), Receives(Some(2)), Receives(Some(1))]), [(Reason::Deadlock, vec![1, 2])]);
-    assert_eq!(causes(&[In(2), Receives(Some(0)), In(2)]), [(Reason::Deadlock, vec![0, 1])]);
+    assert_eq!(causes(&[In(2), Receives(Some(0)), In(2)]), [(Reason::Deadlock, vec![1])]);
+    assert_eq!(causes(&[In(2), Receives(Some(0))]), [(Reason::Deadlock, vec![0, 1])]);
     assert_eq!(causes(&[Receives(None), Receives(None)]), [(Reason::Deadlock, vec![0, 1])]);
 }
 

@@ -5,16 +5,30 @@ use crate::model::{Finding, Job, Kind, Severity};
 use crate::text::counted;
 use crate::units::Rank;
 
+const MAX_SITES: usize = 8;
+
 impl Standstill {
     /// Without a culprit at work, it is a hang.
     pub fn finding(&self, cause: &RootCause, job: &Job) -> Finding {
         let finding = if !cause.culprits.is_empty() && cause.culprits.iter().all(|&rank| self.is_working(rank)) {
-            let advice = "This is no hang if the work comes to an end. If it should not take this long, attach a debugger to that rank.";
+            let advice = "This is no hang if the work comes to an end. If it should not take this long, look at that place in the program.";
             Finding::new(Kind::Straggler, Severity::Warning, self.message(cause, job), advice)
         } else {
             Finding::new(Kind::Hang, Severity::Error, self.message(cause, job), advice(cause.reason))
         };
-        finding.on(job, &cause.culprits)
+        let mut sites: Vec<String> = Vec::new();
+        for site in cause
+            .culprits
+            .iter()
+            .chain(&cause.waiters)
+            .filter_map(|rank| self.ranks.get(rank))
+            .flat_map(|state| &state.sites)
+        {
+            if sites.len() < MAX_SITES && !sites.contains(site) {
+                sites.push(site.clone());
+            }
+        }
+        Finding { sites, ..finding.on(job, &cause.culprits) }
     }
 
     fn message(&self, cause: &RootCause, job: &Job) -> String {
@@ -29,6 +43,9 @@ impl Standstill {
             }
             Reason::AllJoined => format!("All members, {who}, are in {call}, so none stands out."),
             Reason::UnknownMembers => format!("Members that are not watched hold up {call}."),
+            Reason::Undelivered => {
+                format!("{who} {} in {call}, though the other end has been posted.", by_count(culprits, "is", "are"))
+            }
             Reason::Deadlock => format!("Deadlock: no other rank can end the wait of {who}."),
         }];
         let lasted = waiters.iter().filter_map(|&rank| self.wait_of(rank)?.lasted).max();
@@ -50,8 +67,15 @@ impl Standstill {
                 |&rank: &Rank| (rank, self.ranks.get(&rank).map_or("not heard".into(), |state| state.doing.clone()));
             sentences.push(format!("{}.", job.ranks_by_words(culprits.iter().map(doing))));
         }
-        let is_named =
-            |rank| culprits.binary_search(rank).is_ok() || (are_others && waiters.binary_search(rank).is_ok());
+        let others: Vec<Rank> = waiters.iter().copied().filter(|rank| culprits.binary_search(rank).is_err()).collect();
+        let is_majority_told = *reason == Reason::Deadlock && others.len() > 1;
+        if is_majority_told {
+            sentences.push(format!("Meanwhile {} wait in {}.", job.locate(&others), self.call_of(others[0])));
+        }
+        let is_named = |rank| {
+            culprits.binary_search(rank).is_ok()
+                || ((are_others || is_majority_told) && waiters.binary_search(rank).is_ok())
+        };
         let behind = blocked.iter().filter(|rank| !is_named(*rank)).count();
         if behind > 0 {
             sentences.push(format!("That also blocks {}.", counted(behind, "other rank")));
@@ -73,12 +97,14 @@ impl Standstill {
 fn advice(reason: Reason) -> &'static str {
     match reason {
         Reason::NeverJoined | Reason::HoldUp => {
-            "Read the named ranks' output, attach a debugger to them, and check their hosts' load and kernel log."
+            "Look at where the named ranks are, read their output, and check their hosts' load and kernel log."
         }
         Reason::Unfinished => {
             "Check the named ranks' GPUs and links: they have made the call, and it does not end for them."
         }
-        Reason::AllJoined => "Suspect the network: check the links between these hosts.",
+        Reason::AllJoined | Reason::Undelivered => {
+            "Suspect the network: check the links between these hosts. For MPI-IO, check the file system."
+        }
         Reason::UnknownMembers => "Watch every rank of the job, to see which of them is missing.",
         Reason::Deadlock => {
             "Look for a receive that no send matches, ranks that all send before they receive, or collectives in different orders."

@@ -182,6 +182,10 @@ impl Entry {
         format!("{}{}", self.signature, self.site)
     }
 
+    pub fn sites(&self) -> Vec<String> {
+        Vec::from_iter(self.site.strip_prefix(" at ").map(printable))
+    }
+
     /// The own place in the group and the peer's, from a name such as `nccl:recv 0<-2`.
     pub fn places(&self) -> Option<(usize, usize)> {
         let (_, places) = self.signature.split_once(' ').filter(|_| self.is_p2p)?;

@@ -122,8 +122,15 @@ fn mismatch(name: &GroupName, group: &Group) -> Option<Finding> {
         }
     }
     let (number, sides) = versions.into_iter().find(|(_, sides)| sides.len() > 1)?;
-    let sides: Vec<_> = sides.into_values().map(|(entry, ranks)| (entry.describe(), ranks)).collect();
-    Some(hangs::mismatch(&Job::default(), &format!("collective {number} of {}", describe(name)), &sides))
+    let mut sides: Vec<_> = sides.into_values().collect();
+    sides.sort_by_key(|(_, ranks)| ranks.len());
+    let mut sites: Vec<String> = sides.iter().flat_map(|(entry, _)| entry.sites()).collect();
+    sites.dedup();
+    let sides: Vec<_> = sides.into_iter().map(|(entry, ranks)| (entry.describe(), ranks)).collect();
+    Some(Finding {
+        sites,
+        ..hangs::mismatch(&Job::default(), &format!("collective {number} of {}", describe(name)), &sides)
+    })
 }
 
 fn standstill(dumps: &Dumps, groups: &BTreeMap<&GroupName, Group>) -> Standstill {
@@ -134,16 +141,21 @@ fn standstill(dumps: &Dumps, groups: &BTreeMap<&GroupName, Group>) -> Standstill
         standstill.communicators.insert(group.id, communicator);
         for &rank in group.joined.keys().filter(|rank| !dumps.contains_key(rank)) {
             let doing = "left no dump, so it may have died".into();
-            standstill.ranks.insert(rank, RankState { activity: Activity::Stuck, doing });
+            standstill.ranks.insert(rank, RankState { activity: Activity::Stuck, doing, sites: Vec::new() });
         }
     }
     for (&rank, dump) in dumps {
         let state = match (first_wait(dump, dumps, groups), dump.entries.last()) {
-            (Some(wait), _) => RankState { doing: format!("in {}", wait.call), activity: Activity::Waiting(wait) },
-            (None, Some(last)) => {
-                RankState { activity: Activity::Stuck, doing: format!("in no call, after {}", last.describe()) }
-            }
-            (None, None) => RankState { activity: Activity::Stuck, doing: "in no call".into() },
+            (Some((wait, entry)), _) => RankState {
+                doing: format!("in {}", wait.call),
+                activity: Activity::Waiting(wait),
+                sites: entry.sites(),
+            },
+            (None, last) => RankState {
+                activity: Activity::Stuck,
+                doing: last.map_or("in no call".into(), |last| format!("in no call, after {}", last.describe())),
+                sites: last.map(Entry::sites).unwrap_or_default(),
+            },
         };
         standstill.ranks.insert(rank, state);
     }
@@ -162,7 +174,7 @@ fn open_messages(dump: &Dump) -> impl Iterator<Item = &Entry> {
 }
 
 /// A rank's later calls are queued behind the first one that cannot finish.
-fn first_wait(dump: &Dump, dumps: &Dumps, groups: &BTreeMap<&GroupName, Group>) -> Option<Wait> {
+fn first_wait<'a>(dump: &'a Dump, dumps: &Dumps, groups: &BTreeMap<&GroupName, Group>) -> Option<(Wait, &'a Entry)> {
     let last = dump.entries.last()?.record_id;
     let collective = dump.entries.iter().filter(|entry| !entry.is_p2p).find_map(|entry| {
         let (group, number) = (&groups[&*entry.process_group], entry.collective_seq_id);
@@ -185,5 +197,5 @@ fn first_wait(dump: &Dump, dumps: &Dumps, groups: &BTreeMap<&GroupName, Group>) 
     // A message whose other half is posted is to blame only if nothing else is.
     let waits = messages.chain(collective.map(|(entry, awaited)| (false, entry, awaited)));
     let (_, entry, awaited) = waits.min_by_key(|(is_matched, entry, _)| (*is_matched, entry.record_id))?;
-    Some(Wait { awaited, call: entry.describe(), lasted: None })
+    Some((Wait { awaited, call: entry.describe(), lasted: None }, entry))
 }

@@ -116,6 +116,15 @@ impl Launcher {
         }
     }
 
+    /// For a command that runs beside a job's own tasks, on their cores.
+    pub fn beside_a_job(command: &str) -> Result<Self> {
+        let mut launcher = Self { words: split(command)? };
+        if launcher.is_srun() {
+            launcher.words.insert(1, "--overlap".into());
+        }
+        Ok(launcher)
+    }
+
     /// The launcher's own file, if its name says that it belongs to an MPI.
     pub fn mpirun(&self) -> Option<PathBuf> {
         let program = Path::new(self.words.first()?);

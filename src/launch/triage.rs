@@ -190,7 +190,7 @@ impl Triage {
                 let awaited = Awaited::Collective { communicator: 0, number };
                 Activity::Waiting(Wait { awaited, call: "a call".into(), lasted: None })
             });
-            standstill.ranks.insert(rank, RankState { activity, doing: doing.into() });
+            standstill.ranks.insert(rank, RankState { activity, doing: doing.into(), sites: Vec::new() });
             joined.insert(rank, position);
         }
         standstill.communicators.insert(0, Communicator { name: None, joined, has_unknown_members: false });

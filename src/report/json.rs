@@ -8,7 +8,7 @@ use crate::analysis::{
     Analysis, Change, Comparison, ComparisonSet, Efficiency, Exit, GpuUse, HostVerdict, JobComparison, LostTime,
     PortChange, Ranking, Scale, SizeResult, Slowdown, SlowdownGate, Sweep, Trend, rankings, scaling, trends,
 };
-use crate::model::{Dimension, Finding, Role, Skipped, Watched};
+use crate::model::{Dimension, Finding, Role, Skipped, StackGroup, Watched};
 use crate::units::Nanos;
 
 #[derive(Serialize)]
@@ -20,6 +20,7 @@ struct Report<'a> {
     hosts: &'a [HostVerdict],
     scaling: Vec<Scale>,
     trends: Vec<Trend>,
+    stacks: &'a [StackGroup],
     /// The first source's, if that is a watched job.
     watch: Option<WatchedJob<'a>>,
 }
@@ -47,6 +48,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             hosts: &analysis.verdicts,
             scaling: scaling(analysis),
             trends: trends(analysis),
+            stacks: &analysis.launch().stacks,
             watch: analysis.sources[0].watched().map(|watched| WatchedJob {
                 run_time_ns: watched.run_time(),
                 efficiency: LostTime::of(watched).map(|lost| lost.efficiency()),

@@ -67,7 +67,7 @@ impl Row {
                     groups: call.groups,
                     dtype: call.dtype,
                     op: call.op,
-                    ..CaseKey::new(Workload::Links, call.backend, 1)
+                    ..CaseKey::new(Workload::Links, call.backend.clone(), 1)
                 },
                 1,
             )

@@ -17,7 +17,7 @@ pub fn write(blocks: &[Block], out: &mut dyn Write) -> io::Result<()> {
                     [.., Block::Heading(_)],
                     Block::Paragraph(_) | Block::Facts(_) | Block::List(_) | Block::Table(_) | Block::Finding(_)
                 )
-                | ([.., Block::Paragraph(_)], Block::Paragraph(_))
+                | ([.., Block::Paragraph(_)], Block::Paragraph(_) | Block::List(_))
                 | ([.., Block::Finding(_)], Block::Finding(_))
         );
         if !follows_its_kind {

@@ -22,6 +22,10 @@ impl Code {
         Self::File { bytes: std::fs::metadata(&path).map_or(0, |found| found.len()), path }
     }
 
+    pub fn is_python(&self) -> bool {
+        matches!(self, Self::Python { .. })
+    }
+
     /// Whether it is a file whose name begins like one of these.
     pub fn is_named(&self, starts: &[&str]) -> bool {
         let Self::File { path, .. } = self else { return false };

@@ -5,11 +5,19 @@
 
 mod code;
 mod perf;
+mod ranks;
+mod survey;
 mod symbols;
 mod target;
 mod unwind;
 
 pub use code::{Code, Stack};
+pub use perf::Sampling;
+pub use ranks::{Found, descendants};
+pub use survey::{RankStack, survey};
 pub use symbols::Symbols;
-pub use target::{Snapshot, Target};
+pub use target::{Blocked, Snapshot, Target};
 pub use unwind::Tables;
+
+/// What `collscope stacks --launcher` starts on each host.
+pub const HOST_SUBCOMMAND: &str = "stacks-of-host";

@@ -9,8 +9,15 @@ use perf_event::{Builder, SampleFlag, Sampler};
 
 use super::unwind::Registers;
 
-/// What an ordinary user may lock for each core.
-const BUFFER_BYTES: usize = 512 << 10;
+/// How a running thread is sampled.
+#[derive(Clone, Copy)]
+pub struct Sampling {
+    /// Of the thread's CPU time.
+    pub period: Duration,
+    /// The kernel copies this much of the stack for each sample, while the thread waits.
+    pub stack_bytes: u32,
+    pub buffer_bytes: usize,
+}
 
 /// The kernel's numbers for the frame pointer, the link register, the stack pointer and the instruction pointer.
 #[cfg(target_arch = "aarch64")]
@@ -22,8 +29,7 @@ const REGISTERS: u64 = 1 << 6 | 1 << 7 | 1 << 8;
 pub struct Samples(Sampler);
 
 impl Samples {
-    /// One in each `period` of the thread's CPU time, with this many bytes of its stack.
-    pub fn start(thread: u32, period: Duration, stack_bytes: u32) -> io::Result<Self> {
+    pub fn start(thread: u32, Sampling { period, stack_bytes, buffer_bytes }: Sampling) -> io::Result<Self> {
         let mut builder = Builder::new(Software::CPU_CLOCK);
         builder.observe_pid(thread as i32).any_cpu().sample_period(period.as_nanos() as u64).enabled(true);
         builder
@@ -32,7 +38,7 @@ impl Samples {
             .sample_stack_user(stack_bytes);
         // Most systems let only root sample the time in system calls.
         let counter = builder.exclude_kernel(false).build().or_else(|_| builder.exclude_kernel(true).build())?;
-        Ok(Self(counter.sampled(BUFFER_BYTES)?))
+        Ok(Self(counter.sampled(buffer_bytes)?))
     }
 
     /// Those since the last call, each with its stack from the stack pointer up.

@@ -1,14 +1,16 @@
 //! One thread of another process.
 
+use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use py_spy::config::LockingStrategy;
 use py_spy::{Config, PythonSpy, StackTrace};
+use serde::{Deserialize, Serialize};
 
 use super::code::{Code, Stack};
-use super::perf::Samples;
+use super::perf::{Samples, Sampling};
 use super::unwind::{AddressSpace, Registers, Tables};
+use crate::model::ThreadState;
 
 const INTERPRETER: [&str; 2] = ["python", "libpython"];
 /// Of a blocked thread's stack. Copying it costs the thread nothing.
@@ -27,12 +29,14 @@ pub struct Target {
     python_attempts_left: u32,
 }
 
-/// A thread that is not running.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Blocked {
-    /// Negative outside a system call, as for one that a signal has stopped.
-    pub system_call: i64,
-    pub first_argument: u64,
+/// What a thread that is not running waits for.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Blocked {
+    /// Another thread of its process.
+    OnLock,
+    /// A terminal, or a pipe that another process writes to.
+    OnInput,
+    Otherwise,
 }
 
 /// Where a thread is now.
@@ -60,8 +64,7 @@ fn python_stack(trace: &StackTrace) -> Stack {
 }
 
 impl Target {
-    /// While it runs it is sampled once in each `period`, with this many bytes of its stack.
-    pub fn new(pid: u32, thread: u32, period: Duration, stack_bytes: u32) -> Self {
+    pub fn new(pid: u32, thread: u32, sampling: Sampling) -> Self {
         // In a container the thread may know itself by another id.
         let thread = if std::fs::exists(format!("/proc/{pid}/task/{thread}")).unwrap_or(false) { thread } else { pid };
         let is_python = std::fs::read_link(format!("/proc/{pid}/exe"))
@@ -70,7 +73,7 @@ impl Target {
             pid,
             thread,
             space: AddressSpace::of(pid),
-            samples: Samples::start(thread, period, stack_bytes),
+            samples: Samples::start(thread, sampling),
             latest_sample: Stack::new(),
             python: None,
             python_attempts_left: if is_python { PYTHON_ATTEMPTS } else { 0 },
@@ -84,17 +87,34 @@ impl Target {
     /// What the system forbids, with the setting that was found and the command that would allow it.
     pub fn obstacle(&self) -> Option<String> {
         const PARANOID: &str = "kernel.perf_event_paranoid";
-        const YAMA: &str = "kernel.yama.ptrace_scope";
         let running = self.samples.as_ref().err().map(|error| match setting(PARANOID) {
             Some(level @ 3..) => format!("A running thread cannot be sampled, because {PARANOID} is {level}. To allow it: sudo sysctl {PARANOID}=2"),
             _ => format!("A running thread cannot be sampled: perf_event_open failed ({error}). In a container, allow it with --cap-add PERFMON"),
         });
-        let blocked = (!self.space.is_readable()).then(|| match setting(YAMA) {
-            Some(level @ 1..) => format!("A blocked thread and Python's frames cannot be read, because {YAMA} is {level}. To allow it: sudo sysctl {YAMA}=0"),
-            _ => "The process's memory cannot be read: it is another user's, or has made itself undumpable. Try again with sudo".into(),
-        });
-        let all: Vec<String> = running.into_iter().chain(blocked).collect();
-        (!all.is_empty()).then(|| all.join(". ") + ".")
+        let all: Vec<String> = running.map(|words| words + ".").into_iter().chain(self.obstacle_to_reading()).collect();
+        (!all.is_empty()).then(|| all.join(" "))
+    }
+
+    /// The same for a blocked thread, and for Python's frames.
+    pub fn obstacle_to_reading(&self) -> Option<String> {
+        const YAMA: &str = "kernel.yama.ptrace_scope";
+        (!self.space.is_readable()).then(|| match setting(YAMA) {
+            Some(level @ 1..) => format!("A blocked thread and Python's frames cannot be read, because {YAMA} is {level}. To allow it: sudo sysctl {YAMA}=0."),
+            _ => format!("The process's memory cannot be read: it is another user's, or has made itself undumpable. To read it: sudo collscope stacks {}", self.pid),
+        })
+    }
+
+    pub fn can_be_sampled(&self) -> bool {
+        self.samples.is_ok()
+    }
+
+    /// As the kernel has it.
+    pub fn state(&self) -> ThreadState {
+        match self.read("stat").and_then(|line| line.rsplit_once(") ")?.1.chars().next()) {
+            Some('T' | 't') => ThreadState::Stopped,
+            Some('S' | 'D') => ThreadState::Sleeping,
+            _ => ThreadState::Running,
+        }
     }
 
     /// The stacks that it had while it ran, since the last call.
@@ -111,9 +131,13 @@ impl Target {
 
     /// For a running thread it is as of the latest of `samples`.
     pub fn snapshot(&mut self, tables: &mut Tables) -> Snapshot {
-        let (blocked, mut stack) =
-            self.blocked(tables).map_or((None, self.latest_sample.clone()), |(blocked, stack)| (Some(blocked), stack));
+        let before = self.read("syscall");
+        let native = before.as_deref().and_then(|line| self.blocked(line, tables));
         let traces = self.python_traces();
+        // It may have woken meanwhile, and changed its stack.
+        let native = native.filter(|_| self.read("syscall") == before);
+        let (blocked, mut stack) =
+            native.map_or((None, self.latest_sample.clone()), |(blocked, stack)| (Some(blocked), stack));
         // Before 3.11 Python does not know its threads' ids. The main thread comes last.
         let own = traces.iter().find(|trace| trace.os_thread_id == Some(self.thread.into())).or(traces.last());
         if let Some(own) = own.filter(|own| !own.frames.is_empty()) {
@@ -136,16 +160,31 @@ impl Target {
         std::fs::read_to_string(format!("/proc/{}/task/{}/{name}", self.pid, self.thread)).ok()
     }
 
-    fn blocked(&mut self, tables: &mut Tables) -> Option<(Blocked, Stack)> {
-        let line = self.read("syscall")?;
+    fn blocked(&mut self, line: &str, tables: &mut Tables) -> Option<(Blocked, Stack)> {
         let words: Vec<&str> = line.split_whitespace().collect();
         let number = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
         let [call, .., stack, instruction] = words[..] else { return None };
         let registers = Registers { instruction: number(instruction)?, stack: number(stack)?, frame: None, link: 0 };
         let copy = self.space.read(registers.stack, BLOCKED_STACK_BYTES);
-        let blocked = Blocked { system_call: call.parse().ok()?, first_argument: number(words[1])? };
-        // It may have woken meanwhile, and changed its stack.
-        (self.read("syscall")? == line).then(|| (blocked, self.space.unwind(registers, &copy, tables)))
+        let blocked = match call.parse().ok()? {
+            libc::SYS_futex => Blocked::OnLock,
+            libc::SYS_read | libc::SYS_readv if self.is_fed_from_outside(number(words[1])?) => Blocked::OnInput,
+            _ => Blocked::Otherwise,
+        };
+        Some((blocked, self.space.unwind(registers, &copy, tables)))
+    }
+
+    /// A read of a pipe blocks only while it has a writer. If that is not the process itself, it is another.
+    fn is_fed_from_outside(&self, descriptor: u64) -> bool {
+        let folder = format!("/proc/{}/fd", self.pid);
+        let path = format!("{folder}/{descriptor}");
+        let (Ok(name), Ok(file)) = (std::fs::read_link(&path), std::fs::metadata(&path)) else { return false };
+        let is_write_end = |entry: std::fs::DirEntry| {
+            std::fs::read_link(entry.path()).is_ok_and(|other| other == name)
+                && entry.metadata().is_ok_and(|link| !link.permissions().readonly())
+        };
+        let writes_itself = || std::fs::read_dir(&folder).into_iter().flatten().flatten().any(is_write_end);
+        name.starts_with("/dev/pts") || name.starts_with("/dev/tty") || file.file_type().is_fifo() && !writes_itself()
     }
 
     fn python_traces(&mut self) -> Vec<StackTrace> {

@@ -79,6 +79,9 @@ fn about(tab: Tab, opened: Option<&Subject>) -> (&'static str, Terms) {
         (Tab::JobRanks, _) => ("Where each rank's time goes.", OF_RANKS),
         (Tab::Timeline, _) => ("Ranks against time.", OF_TIMELINE),
         (Tab::Traffic, _) => ("Who sends how much to whom.", OF_TRAFFIC),
+        (Tab::Stacks, _) => {
+            ("Where each rank's main thread is. Alike ranks are merged, and libraries' frames are folded.", &[])
+        }
         (Tab::Findings, _) => ("All that looks wrong, with the evidence and what to try.", &[]),
         (Tab::Log, _) => ("What the job has printed, and what was skipped.", &[]),
         (Tab::Gpus, _) => ("Each GPU's use, clock, power and temperature.", &[]),

@@ -3,8 +3,8 @@
 use crossterm::event::KeyCode::{self, BackTab, Char, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Up};
 
 use super::state::Tab::{
-    self, Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobRanks, Log, Overview, Ranks, Timeline, Topology,
-    Traffic, Trend,
+    self, Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobRanks, Log, Overview, Ranks, Stacks, Timeline,
+    Topology, Traffic, Trend,
 };
 use super::state::{Control, Dashboard};
 
@@ -24,6 +24,7 @@ pub enum Action {
     Rival,
     LogScale,
     Mode,
+    Stacks,
     Enter,
     Sort,
     Reverse,
@@ -75,7 +76,7 @@ const fn steering(binding: Binding) -> Binding {
 const CHARTS: &[Tab] = &[Overview, Curves];
 const CASES: &[Tab] = &[Overview, Curves, Ranks, Compare];
 const LISTS: &[Tab] =
-    &[Ranks, Topology, Gpus, Findings, Log, Hosts, Trend, Diagnosis, Calls, JobRanks, Timeline, Traffic];
+    &[Ranks, Topology, Gpus, Findings, Log, Hosts, Trend, Diagnosis, Calls, JobRanks, Timeline, Traffic, Stacks];
 const JOB_LISTS: &[Tab] = &[Diagnosis, Calls, JobRanks, Timeline, Traffic];
 const FAR: isize = isize::MAX / 2;
 
@@ -101,6 +102,7 @@ pub const BINDINGS: &[Binding] = &[
     key("[]", "window", "leave out what comes before the cursor, or after it, in all tabs", &[Timeline], &[(Char('['), Action::Cut { is_end: false }), (Char(']'), Action::Cut { is_end: true })]),
     key("m", "next view", "by site, by function or by size", &[Calls], &[(Char('m'), Action::Mode)]),
     key("m", "metric", "bytes or messages", &[Traffic], &[(Char('m'), Action::Mode)]),
+    key("t", "stacks", "show where all ranks are in their code", JOB_LISTS, &[(Char('t'), Action::Stacks)]),
     key("o", "sort", "sort by the next column (O: reverse; or click its title)", &[Calls, JobRanks, Traffic], &[(Char('o'), Action::Sort), (Char('O'), Action::Reverse)]),
     key("m", "metric", "busbw, algbw or latency", CHARTS, &[(Char('m'), Action::Metric)]),
     key("m", "metric", "rank by lateness, own time or kernel time", &[Ranks], &[(Char('m'), Action::Mode)]),

@@ -11,7 +11,7 @@ use super::Theme;
 use super::form::Form;
 use super::widgets::grid::{self, Drawn};
 use crate::analysis::{Analysis, Metric, Panel, Series, Source, has_enough_runs};
-use crate::model::{CallPlace, Case, CaseId, Window};
+use crate::model::{CallPlace, Case, CaseId, Origin, Window};
 use crate::units::{Bytes, Rank};
 use crate::views::Table;
 
@@ -39,18 +39,21 @@ pub enum Tab {
     JobRanks,
     Timeline,
     Traffic,
+    Stacks,
 }
 
 impl Tab {
     /// In the order of their digits, of which the tenth is 0. A benchmark's tabs keep their digits as they fill during a run.
     pub(super) fn all(analysis: &Analysis) -> Vec<Self> {
         use Tab::{
-            Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobRanks, Log, Overview, Ranks, Timeline,
+            Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobRanks, Log, Overview, Ranks, Stacks, Timeline,
             Topology, Traffic, Trend,
         };
         if analysis.is_of_a_job() {
-            let all =
-                [Diagnosis, Calls, JobRanks, Timeline, Traffic, Findings, Compare, Log, Trend, Gpus, Curves, Topology];
+            let all = [
+                Diagnosis, Calls, JobRanks, Timeline, Traffic, Stacks, Findings, Compare, Log, Trend, Gpus, Curves,
+                Topology,
+            ];
             return all.into_iter().filter(|tab| tab.has_content(analysis)).collect();
         }
         vec![Overview, Curves, Ranks, Topology, Gpus, Findings, Compare, Log, Hosts, Trend]
@@ -67,6 +70,7 @@ impl Tab {
                 analysis.sources.len() > 1
                     || !analysis.is_of_a_job() && analysis.panels.iter().any(|panel| panel.series.len() > 1)
             }
+            Self::Stacks => analysis.subject().origin == Origin::Watch,
             Self::Hosts => !analysis.verdicts.is_empty(),
             Self::Trend => has_enough_runs(analysis),
             _ => true,

@@ -21,7 +21,11 @@ pub fn of_whole_run(title: &str, watched: &Watched) -> String {
 
 /// What the time in no call is called.
 pub fn outside(watched: &Watched) -> &'static str {
-    if watched.is_mostly_nccl() { "outside NCCL" } else { "outside MPI" }
+    match watched.calls.first().map(|row| row.backend.as_str()) {
+        _ if watched.is_mostly_nccl() => "outside NCCL",
+        Some("gloo") => "outside Gloo",
+        _ => "outside MPI",
+    }
 }
 
 /// A part of the run time: its name, its nanoseconds, and the efficiency that it stands for.
@@ -191,7 +195,7 @@ pub fn ranks<'a>(source: &'a Source, watched: &Watched, rows: Vec<RankRow<'a>>) 
         .if_any()
         .numbers("throttled", move |row| throttled(gpu(row)?))
         .if_any()
-        .numbers("calls", |(_, rank)| rank.calls)
+        .numbers("calls", |(_, rank)| rank.samples.is_none().then_some(rank.calls))
         .words("doing", |(_, rank)| rank.doing.clone())
 }
 

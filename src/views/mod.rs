@@ -11,6 +11,7 @@ pub mod job_pictures;
 pub mod job_tables;
 pub mod links;
 pub mod report;
+pub mod stacks;
 mod table;
 pub mod trend;
 mod verdict;

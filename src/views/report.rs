@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::document::{Block, Detail, section};
 use super::verdict::verdict;
-use super::{benchmark, charts, comparison, facts, hosts, job, links, trend};
+use super::{benchmark, charts, comparison, facts, hosts, job, links, stacks, trend};
 use crate::analysis::{Analysis, ComparisonSet, Sides, Source, scaling_curves, trends};
 use crate::model::{Finding, Kind, Origin, Severity};
 use crate::text::{abridged, counted};
@@ -34,6 +34,7 @@ pub fn opening(analysis: &Analysis, detail: Detail) -> Vec<Block> {
     if more > 0 {
         blocks.push(Block::Paragraph(format!("The end of this report has {}.", counted(more, "more finding"))));
     }
+    blocks.extend(stacks::blocks(analysis, detail));
     blocks.extend(hosts::summary(analysis));
     blocks.extend(trend::scaling(&scaling_curves(analysis)));
     blocks.extend(who_wins(analysis));

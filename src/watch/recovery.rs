@@ -93,6 +93,10 @@ fn carry_over(checkpoint: Profile, profile: &mut Profile) {
         return *profile = Profile { ending: profile.ending.map(|_| Ending::Incomplete), ..checkpoint };
     }
     profile.launches[0].telemetry = checkpoint.latest().telemetry.clone();
+    if profile.ending != Some(Ending::Completed) && profile.launches[0].stacks.len() < checkpoint.latest().stacks.len()
+    {
+        profile.launches[0].stacks = checkpoint.latest().stacks.clone();
+    }
     let hang = checkpoint.findings.iter().find(|finding| finding.kind == Kind::Hang).cloned();
     let is_cut_short = profile.ending.is_some_and(|ending| ending != Ending::Completed);
     if let Some(hang) = hang.filter(|_| is_cut_short && profile.ending != Some(Ending::Hang)) {

@@ -1,6 +1,6 @@
 //! What a host's writer keeps in its file. Totals run from each process's start, so a reader may begin at any time.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ffi::OsString;
 use std::time::{Duration, SystemTime};
 
@@ -8,7 +8,7 @@ use collscope_watch::segment::Call;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Gpu, GpuReading, Host, Software};
-use crate::stacks::Code;
+use crate::stacks::{Blocked, Code};
 use crate::units::{Nanos, Rank};
 
 /// The job's hosts together write once in this time, and the profile writer reads as often: 286 operations a second in all.
@@ -119,6 +119,28 @@ pub struct Report {
     pub intervals: VecDeque<Interval>,
     /// Why its stack cannot be read, or only in part.
     pub obstacle: Option<String>,
+    pub whereabouts: Whereabouts<Location>,
+    pub pending: PendingMessages,
+}
+
+/// Where a process's main thread is now.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Whereabouts<Place> {
+    pub stack: Vec<Place>,
+    /// The stack of another thread that has Python's GIL.
+    pub gil_holder: Vec<Place>,
+    pub blocked: Option<Blocked>,
+    /// For how long it has been at that place.
+    pub still: Nanos,
+}
+
+/// The messages of a process that has begun no call since the last write.
+#[derive(Default, Serialize, Deserialize)]
+pub struct PendingMessages {
+    /// The packed `Need`s of the call that it is in.
+    pub needs: Vec<[u64; 2]>,
+    /// By packed `Channel`: how many it has begun. `None` if it has too many channels.
+    pub counts: Option<HashMap<u32, u32>>,
 }
 
 /// How long a sampled collective took, and for MPI how long after the process's start it ended.
@@ -187,6 +209,8 @@ pub struct Status {
     pub calls: u64,
     pub polls: u64,
     pub dropped: u64,
+    /// On Gloo: how often its stack has been read.
+    pub glances: u64,
     /// The segment's `notes` and `connections`.
     pub notes: u64,
     pub connections: Vec<u64>,
@@ -207,7 +231,7 @@ pub struct Status {
 /// A process as the kernel sees it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
-    /// It uses a CPU, or waits for a disk.
+    /// It or a child uses a CPU, or waits for a disk.
     #[default]
     Busy,
     Idle,

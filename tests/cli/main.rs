@@ -42,6 +42,8 @@ mod refusals;
 mod reports;
 #[cfg(feature = "mpi")]
 mod secrets;
+#[cfg(feature = "mpi")]
+mod stuck_jobs;
 #[cfg_attr(not(feature = "cuda"), allow(dead_code, unused_imports))]
 mod support;
 #[cfg(feature = "mpi")]

@@ -20,7 +20,9 @@ fn commands(page: &str) -> Vec<&str> {
     // The nightly script has a test of its own, under Slurm.
     let lines = blocks.filter(|block| !block.starts_with("#!")).flat_map(str::lines);
     let cells = page.lines().filter(|line| line.starts_with("| [")).flat_map(|line| line.split('`'));
-    let commands = cells.chain(lines).filter(|line| line.starts_with("collscope "));
+    // `stacks` needs a job that is stuck, and has tests of its own.
+    let commands =
+        cells.chain(lines).filter(|line| line.starts_with("collscope ") && !line.starts_with("collscope stacks"));
     commands.map(|line| line.split(" #").next().unwrap().trim()).collect()
 }
 

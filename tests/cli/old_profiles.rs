@@ -78,7 +78,12 @@ fn version_2_gives_the_figures_and_verdicts_that_it_gave_then() {
     };
     for name in OF_VERSION_2 {
         sandbox.write("p.json", version_2(&format!("{name}.json")).to_string());
-        let (new, mut old) = (sandbox.report(), version_2(&format!("{name}.report")));
+        let (mut new, mut old) = (sandbox.report(), version_2(&format!("{name}.report")));
+        // Version 2 had no rows for messages.
+        new["cases"]
+            .as_array_mut()
+            .unwrap()
+            .retain(|row| row["workload"] != "point-to-point" && row["workload"] != "traffic");
         // Version 2 halved the total of a call that only one of the two ranks made.
         for (then, now) in old["cases"].as_array_mut().unwrap().iter_mut().zip(items(&new["cases"])) {
             if then["workload"] == "all-to-all-v" && then["total_us"] != now["total_us"] {

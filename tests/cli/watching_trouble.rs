@@ -14,7 +14,7 @@ fn troubled(mpi: Mpi) -> Sandbox {
 }
 
 /// Waits until the checkpoint has a finding of this kind.
-fn await_finding(sandbox: &Sandbox, kind: &str) -> Value {
+pub fn await_finding(sandbox: &Sandbox, kind: &str) -> Value {
     assert!(
         eventually(|| sandbox.path("p.json").exists() && !findings(&sandbox.profile(), kind).is_empty()),
         "no {kind}"
@@ -24,7 +24,7 @@ fn await_finding(sandbox: &Sandbox, kind: &str) -> Value {
 
 #[test]
 fn a_hang_names_who_never_came_and_a_long_phase_is_none_and_neither_ends_the_job() {
-    for (trouble, kind, doing) in [("sleeps", "hang", "using no CPU"), ("computes", "straggler", "computing")] {
+    for (trouble, kind, doing) in [("sleeps", "hang", "troubled.c:20"), ("computes", "straggler", ": computes ")] {
         let sandbox = troubled(Mpi::Default);
         let job = sandbox.spawn(&format!("collscope watch --np 2 -T 1 -J p.json -- ./program {trouble}"));
         let found = await_finding(&sandbox, kind);

@@ -29,7 +29,7 @@ operations! {
     WinFence = "Win_fence", WinFree = "Win_free", FileClose = "File_close", FileSetView = "File_set_view",
     FileSetSize = "File_set_size", FileSync = "File_sync", FileReadAll = "File_read_all", FileWriteAll = "File_write_all",
     FileReadOrdered = "File_read_ordered", FileWriteOrdered = "File_write_ordered",
-    FileReadAtAll = "File_read_at_all", FileWriteAtAll = "File_write_at_all",
+    GlooWait = "", FileReadAtAll = "File_read_at_all", FileWriteAtAll = "File_write_at_all",
     Send = "Send", Bsend = "Bsend", Ssend = "Ssend", Rsend = "Rsend", Recv = "Recv",
     Sendrecv = "Sendrecv", SendrecvReplace = "Sendrecv_replace", Probe = "Probe", Mprobe = "Mprobe", Mrecv = "Mrecv",
     WinWait = "Win_wait", WinFlush = "Win_flush", WinFlushAll = "Win_flush_all", WinUnlock = "Win_unlock",
@@ -163,6 +163,7 @@ impl Operation {
     pub fn function(self, form: Form) -> String {
         let name = OPERATIONS[self as usize].1;
         match (form, self) {
+            (_, Self::GlooWait) => "Work::wait".into(),
             (Form::Blocking, _) => format!("MPI_{name}"),
             (Form::Nonblocking, _) => format!("MPI_I{}", name.to_lowercase()),
             (Form::Persistent, _) => format!("MPI_{name}_init"),

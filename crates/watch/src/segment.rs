@@ -37,6 +37,8 @@ pub mod note {
     pub const IS_ABORTING: u64 = 32;
     /// Several threads have made calls, and may have been in them at the same time.
     pub const HAS_THREADS: u64 = 1 << 16;
+    /// The host's writer has found it, and watches it through its stack alone.
+    pub const ON_GLOO: u64 = 1 << 17;
     /// The troubles of MPI. Those of NCCL follow.
     pub const OF_MPI: u64 = 0xff;
     pub const USES_RCCL: u64 = 1 << 8;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Delay, HotFunction, Lateness, Watched};
+use crate::model::{CallRow, Delay, HotFunction, Lateness, Watched};
 use crate::text::percent;
 use crate::units::{Nanos, Rank};
 
@@ -43,6 +43,11 @@ impl Evidence {
                 self.sites.push(site);
             }
         }
+    }
+
+    pub fn is_of_a_data_loader(&self) -> bool {
+        let mut names = self.sites.iter().take(1).chain(&self.callee);
+        names.any(|name| ["__getitem__", "DataLoader"].iter().any(|part| name.contains(part)))
     }
 
     fn name_function(&mut self, function: &HotFunction) {
@@ -105,8 +110,8 @@ impl Evidence {
 
     /// For a job without instants, such as one on NCCL.
     pub fn add_longest_wait(&mut self, watched: &Watched) {
-        let longest =
-            watched.calls.iter().filter(|row| row.waiting_ns > Some(Nanos(0))).max_by_key(|row| row.waiting_ns);
+        let waiting = |row: &&CallRow| row.waiting_ns.or(Some(row.total_ns).filter(|_| row.calls == 0));
+        let longest = watched.calls.iter().filter(|row| waiting(row) > Some(Nanos(0))).max_by_key(waiting);
         if let Some(row) = longest {
             self.sentences.push(format!("The others wait most in {}.", row.place()));
             self.name([row.site.clone()]);

@@ -83,7 +83,10 @@ impl Causes<'_> {
 
     fn imbalance(&self) -> Option<Finding> {
         let (lost, watched, (mut ranks, lead)) = (&self.lost, self.watched, Self::heavy(&self.lost.work));
-        if !self.is_at_least(lead, NOTABLE) {
+        // A share that rests on n samples is off by at most 0.5 / sqrt(n), as one standard deviation.
+        let samples = watched.heard().filter_map(|(_, rank)| rank.samples).min();
+        let by_chance = samples.map_or(0.0, |samples| 2.0 / (samples.max(1) as f64).sqrt());
+        if !self.is_at_least(lead, NOTABLE.max(by_chance)) {
             return None;
         }
         // A rank that takes no part, or only hands out work, may be outside MPI without holding anyone up.
@@ -134,6 +137,10 @@ impl Causes<'_> {
             format!(
                 "Something else runs on the core of {who}. Check the binding, and look for other processes on {}.",
                 joined(&hosts, ", ")
+            )
+        } else if evidence.is_of_a_data_loader() {
+            format!(
+                "Speed up the data loading of {who}: give its DataLoader more workers, or look at its storage and its share of the data."
             )
         } else if is_in(&["read", "write", "sync", "open", "close", "flush"]) && !is_in(&["pthread"]) {
             format!("Take the I/O off {who}: spread it over the ranks, do it less often, or overlap it with the work.")
@@ -280,7 +287,9 @@ impl Causes<'_> {
         let is_crowded = queued >= lost.transfer / 2.0 && self.job.hosts.len() == 1;
         let compared = self.benchmark.as_ref().filter(|both| both.in_job >= all / 2.0 && both.in_benchmark > 0.0);
         let (mut gain, ratio) = (lost.transfer, compared.map(|both| both.in_job / both.in_benchmark));
-        let in_the_program = if row.workload.is_some() {
+        let in_the_program = if row.backend.known().is_none() {
+            "Send less or less often, overlap it with the work, or use NCCL on GPUs."
+        } else if row.workload.is_some() {
             "Try faster algorithms with collscope tune --like PROFILE, or make fewer and larger calls."
         } else if row.function.starts_with("MPI_File") {
             "That is the file system's time. Write less or less often, and check the file's striping."

@@ -24,11 +24,16 @@ Examples:
   collscope tune all-reduce broadcast --launcher 'srun -N4 -n32' --output-dir tuned
   collscope tune --like job.json --output-dir tuned
   source tuned/env.sh";
+const STACKS_EXAMPLES: &str = "\
+Examples:
+  collscope stacks
+  collscope stacks --launcher 'srun --jobid 4711 --ntasks-per-node 1'";
 const EXAMPLES: &str = "\
 Examples:
   collscope run                                # this host, on the dashboard
   collscope run --launcher 'srun -N4 -n32'     # a cluster, with a verdict for each host
   collscope watch --np 8 -- ./solver           # your own program
+  collscope stacks                             # where is my running job stuck?
   collscope report slurm-4711.out              # why did that job fail?";
 const LAYOUT: &str = "{about}\n\n{usage-heading} {usage}\n\n{before-help}{all-args}{after-help}";
 /// A subcommand's examples come before its options, which fill more than a screen.
@@ -58,6 +63,8 @@ pub enum Subcommand {
     Run(Box<RunArgs>),
     /// Show the collectives of your own, unmodified MPI or NCCL program
     Watch(Box<WatchArgs>),
+    /// Show where the ranks of a running job are in their code, without disturbing it
+    Stacks(StacksArgs),
     /// Find faster algorithms, prove the gain, and write the files that turn them on
     Tune(Box<TuneArgs>),
     /// Open profiles and logs in the dashboard; several are drawn over each other
@@ -99,6 +106,9 @@ pub enum Subcommand {
     /// Writes one host's part of a watched job
     #[command(hide = true)]
     Writer { config: String },
+    /// Tells `stacks --launcher` of one host's ranks
+    #[command(hide = true)]
+    StacksOfHost,
     /// Becomes one rank of a watched job
     #[command(hide = true)]
     Starter { config: Vec<String> },
@@ -120,6 +130,28 @@ pub struct TuneArgs {
     pub assume_predefined: bool,
     #[command(flatten)]
     pub measure: MeasureArgs,
+}
+
+/// The options of `stacks`.
+#[derive(Args)]
+#[command(help_template = EXAMPLES_FIRST, after_help = STACKS_EXAMPLES)]
+pub struct StacksArgs {
+    /// Ranks, or a launcher or script above them [default: all of your ranks on this host]
+    #[arg(value_name = "PID")]
+    pub pids: Vec<u32>,
+    /// A command that starts one task on each of the job's hosts
+    #[arg(long, value_name = "CMD", conflicts_with = "pids")]
+    pub launcher: Option<String>,
+    /// What to write
+    #[arg(long, default_value = "text", ignore_case = true)]
+    pub format: StacksFormat,
+}
+
+/// How stacks are written.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum StacksFormat {
+    Text,
+    Json,
 }
 
 /// The files to read, and what a log may leave unsaid.

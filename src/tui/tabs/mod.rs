@@ -33,6 +33,7 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
         Tab::Diagnosis | Tab::Calls | Tab::JobRanks | Tab::Timeline | Tab::Traffic => {
             job::draw(dashboard, analysis, area, buffer)
         }
+        Tab::Stacks => job::stacks::draw(dashboard, analysis, area, buffer),
         Tab::Trend => trend::draw(dashboard, analysis, area, buffer),
     }
 }

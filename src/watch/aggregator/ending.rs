@@ -8,6 +8,7 @@ use libc::{SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGSEGV, SIGTERM};
 
 use super::process::Process;
 use super::snapshot::JobSnapshot;
+use super::stalls::Stalls;
 use crate::model::{Ending, Finding, Kind, Severity};
 use crate::units::{Nanos, Rank};
 use crate::watch::state::{End, Starter, TIME_TO_OBEY};
@@ -15,6 +16,8 @@ use crate::wire::Death;
 
 /// Ranks that die of one signal within this time were sent it together.
 const TOGETHER: Nanos = Nanos::from_millis(200);
+
+const LAST_CALLS: &str = " The last calls were: ";
 
 /// The end of the job.
 #[derive(Clone, Copy)]
@@ -134,8 +137,27 @@ impl<'a> Fate<'a> {
         Some((end, how))
     }
 
+    /// The stalls, and the death that ended the job. After a hang, an end that is no crash only follows from it.
+    pub fn with_death(&self, stalls: &Stalls) -> Vec<Finding> {
+        let death = self.death();
+        let has_crashed = self.snapshot.heard().any(|process| process.status.end.is_some_and(is_crash));
+        let dead = death.as_ref().and_then(|death| self.snapshot.ranks[*death.ranks.first()?]);
+        let was_killed =
+            |process: &&Process| process.status.end.and_then(signal).is_some_and(|signal| signal != libc::SIGABRT);
+        let gave_up = dead.filter(|process| !was_killed(process)).map(|process| process.rank);
+        let mut findings = stalls.findings(self.is_being_ended() && !has_crashed, gave_up);
+        match (findings.iter_mut().find(|finding| finding.kind == Kind::Hang), death) {
+            (Some(hang), Some(death)) if !has_crashed => {
+                let what = death.message.split(LAST_CALLS).next().unwrap_or_default();
+                hang.message = format!("{} It ended like this: {what}", hang.message);
+            }
+            (_, death) => findings.extend(death),
+        }
+        findings
+    }
+
     /// The rank that ended the job, and each rank's last call.
-    pub fn death(&self) -> Option<Finding> {
+    fn death(&self) -> Option<Finding> {
         let snapshot = self.snapshot;
         let aborting = snapshot.heard().find(|process| process.status.has_note(note::IS_ABORTING));
         let missteps = snapshot.heard().filter_map(|process| Some((process.rank, self.misstep(process)?)));
@@ -148,7 +170,7 @@ impl<'a> Fate<'a> {
             }
             None => return None,
         };
-        let message = format!("{what}. The last calls were: {}.", snapshot.everyone());
+        let message = format!("{what}.{LAST_CALLS}{}.", snapshot.everyone());
         let advice = "Read what the job printed. SIGKILL usually means the out-of-memory killer or the scheduler.";
         Some(Finding::new(Kind::RankDied, Severity::Error, message, advice).on(&snapshot.job, &ranks))
     }

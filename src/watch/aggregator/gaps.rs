@@ -35,6 +35,9 @@ const NOTES: [(u64, &str, &str); 4] = [
     ),
 ];
 
+/// After so many looks at each rank, a job on Gloo should have been seen to wait.
+const GLANCES_FOR_A_WAIT: u64 = 3000;
+
 pub fn unseen(snapshot: &JobSnapshot, starters: &[Starter], has_ended: bool) -> Vec<Finding> {
     let gap =
         |message: String, advice: &str| Finding::new(Kind::NotSeen, Severity::Warning, printable(&message), advice);
@@ -63,6 +66,21 @@ pub fn unseen(snapshot: &JobSnapshot, starters: &[Starter], has_ended: bool) -> 
         "used MPI_Session_init. The calls are counted, but not matched between ranks, so it is not seen who waits for whom",
         "A program that calls MPI_Init is seen whole.",
     );
+    let is_on_gloo = |process: &Process| process.status.has_note(note::ON_GLOO);
+    if let Some(obstacle) =
+        snapshot.heard().filter(|process| is_on_gloo(process)).find_map(|process| process.obstacle.as_ref())
+    {
+        add(&is_on_gloo, "used Gloo, which is seen only through the stack", obstacle);
+    } else if snapshot
+        .heard()
+        .all(|process| process.rows.is_empty() && (has_ended || process.status.glances > GLANCES_FOR_A_WAIT))
+    {
+        add(
+            &is_on_gloo,
+            "used Gloo, and no sample of the stack was in a wait that collscope knows",
+            "Either the ranks hardly wait, or this PyTorch has no symbol for Work::wait. A torch.profiler trace shows every call.",
+        );
+    }
     found.extend(super::nccl_gaps::unseen(snapshot));
     if snapshot.ranks.len() > 1
         && snapshot.heard().all(|process| process.status.ranks == 1 && process.library.is_some())
@@ -83,11 +101,14 @@ pub fn unseen(snapshot: &JobSnapshot, starters: &[Starter], has_ended: bool) -> 
         found.push(gap("No rank was heard.".into(), advice));
     } else if has_ended
         && found.iter().all(|finding| finding.severity == Severity::Info)
-        && snapshot.processes.iter().all(|process| process.status.calls == 0 && process.library.is_none())
+        && snapshot
+            .processes
+            .iter()
+            .all(|process| process.status.calls == 0 && process.library.is_none() && !is_on_gloo(process))
     {
         let advice = "A program is seen if it calls MPI in a shared library, or uses NCCL 2.23 or later. A script, container or \
                       setuid program on the way must keep LD_PRELOAD and COLLSCOPE_WATCH, and the host's network.";
-        found.push(gap("No MPI or NCCL call was seen.".into(), advice));
+        found.push(gap("No MPI or NCCL call was seen, and no rank on Gloo.".into(), advice));
     }
     found
 }

@@ -94,6 +94,12 @@ impl HotFunctions {
         }
     }
 
+    pub fn forget(&mut self, rank: Rank) {
+        for (index, function) in self.ranks.remove(&rank).unwrap_or_default() {
+            self.function_totals[index] -= function.time.total().min(self.function_totals[index]);
+        }
+    }
+
     /// Those with the most time, and those with the most beyond the peers'. Most time first.
     pub fn of(&self, rank: Rank, job_ranks: usize) -> Vec<HotFunction> {
         let of_peers = |all: u64, own: u64| all.saturating_sub(own) / job_ranks.saturating_sub(1).max(1) as u64;

@@ -163,7 +163,13 @@ fn mismatch(snapshot: &JobSnapshot, number: u64, versions: &[Version]) -> Findin
     let communicator =
         format!("a communicator of {}", group.map_or("some ranks".into(), |group| snapshot.members(group)));
     let in_words: Vec<_> = sides.iter().map(|(call, ranks)| (snapshot.call(*call), ranks.clone())).collect();
-    let finding = hangs::mismatch(&snapshot.job, &format!("collective {number} of {communicator}"), &in_words);
+    let mut sites: Vec<String> =
+        sides.iter().rev().filter_map(|(call, _)| snapshot.site(*call).map(String::from)).collect();
+    sites.dedup();
+    let finding = Finding {
+        sites,
+        ..hangs::mismatch(&snapshot.job, &format!("collective {number} of {communicator}"), &in_words)
+    };
     if is_this_call {
         return finding;
     }

@@ -1,5 +1,6 @@
 //! Adds up the hosts' states into a profile. It touches no process, file or clock.
 
+mod awaited_messages;
 mod catalog;
 mod clocks;
 mod ending;
@@ -24,9 +25,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::process::ExitStatus;
 use std::sync::Arc;
 
+use collscope_watch::segment::note;
+
 use super::state::{HostState, Report, Starter, TIME_TO_OBEY};
 use crate::frames::Frame;
-use crate::model::{Activity, Communicator, Ending, Finding, Launch, Profile, Watched};
+use crate::hangs;
+use crate::model::{Activity, Communicator, Ending, Finding, Launch, Profile, StackGroup, Watched};
 use crate::stacks::Code;
 use crate::text::printable;
 use crate::units::{Nanos, Rank};
@@ -39,6 +43,7 @@ use job::Gpus;
 use matching::Matcher;
 use process::Process;
 use snapshot::JobSnapshot;
+use stalls::Stalls;
 use waiting::Waiting;
 
 /// How late a host may be beyond three of its periods.
@@ -69,7 +74,8 @@ pub struct Aggregator {
     /// The longest for which a host may stay unheard.
     patience: Nanos,
     gpus: Gpus,
-    stalls: Vec<Finding>,
+    stalls: Stalls,
+    stacks: Arc<Vec<StackGroup>>,
 }
 
 impl Aggregator {
@@ -119,6 +125,11 @@ impl Aggregator {
             self.processes.len() - 1
         });
         let process = &mut self.processes[index];
+        if process.status.has_note(note::ON_GLOO) && !report.status.has_note(note::ON_GLOO) {
+            self.hot.forget(process.rank);
+            let place = process::place(&report.status, self.starters[starter].hello.launched);
+            process.begin_again(place, Nanos(report.status.started.0.saturating_sub(epoch.0)));
+        }
         let news = process.take(report, &mut self.catalog, now);
         for (call, times) in news.samples {
             self.matcher.add(process, call, times, &mut self.catalog, &mut self.clocks);
@@ -192,14 +203,17 @@ impl Aggregator {
         let telemetry = self.gpus.telemetry(&job, now);
         let snapshot = JobSnapshot::new(job, &self.processes, &self.catalog, now);
         let fate = Fate::new(&snapshot, &self.starters, self.asked, exit);
-        let deaths = fate.death();
         // Ending a job that hangs does not mend it.
-        if !fate.is_being_ended() || fate.has_completed() {
-            self.stalls = if exit.is_none() { stalls::find(&snapshot, timeout) } else { Vec::new() };
+        if fate.has_completed() {
+            (self.stalls, self.stacks) = Default::default();
+        } else if !fate.is_being_ended() {
+            self.stalls = Stalls::find(&snapshot, timeout);
+            self.stacks =
+                hangs::merge(snapshot.heard().filter_map(|process| Some((process.rank, snapshot.stack(process)?))))
+                    .into();
         }
         let mut findings: Vec<Finding> = self.matcher.findings(&snapshot);
-        findings.extend(self.stalls.iter().cloned());
-        findings.extend(deaths);
+        findings.extend(fate.with_death(&self.stalls));
         findings.extend(gaps::unseen(&snapshot, &self.starters, exit.is_some()));
         findings.extend(fate.gaps());
         let ending = fate.ending(&findings);
@@ -216,6 +230,7 @@ impl Aggregator {
             job: snapshot.job.into(),
             communicators,
             telemetry,
+            stacks: self.stacks.clone(),
             watched: Some(watched.into()),
             ending: profile.ending,
             ..Launch::default()

@@ -61,6 +61,10 @@ impl Places {
         locations.iter().filter_map(|&location| self.frames.get(location)).flatten().collect()
     }
 
+    pub fn stack_of_path(&self, path: Option<usize>) -> Vec<&Frame> {
+        path.map(|path| self.stack(&self.paths[path])).unwrap_or_default()
+    }
+
     pub fn path(&self, path: Option<usize>) -> Option<&NamedPath> {
         self.named_paths.get(path?)
     }

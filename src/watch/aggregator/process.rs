@@ -10,7 +10,9 @@ use super::catalog::{CallKind, Catalog};
 use super::history::History;
 use crate::model::MAX_RANKS;
 use crate::units::{Nanos, Rank};
-use crate::watch::state::{Interval, Location, Report, SeenCall, Sent, Status, Times, Totals};
+use crate::watch::state::{
+    Interval, Location, PendingMessages, Report, SeenCall, Sent, Status, Times, Totals, Whereabouts,
+};
 
 /// A call, with its row as an index into the catalog's kinds.
 #[derive(Clone, Copy)]
@@ -54,6 +56,9 @@ pub struct Process {
     /// With the catalog's number of each one's group. MPI's have none, and their places are ranks of the job.
     pub peers: Vec<(Option<usize>, Sent)>,
     pub obstacle: Option<String>,
+    /// With the catalog's numbers for its locations.
+    pub whereabouts: Whereabouts<usize>,
+    pub pending: PendingMessages,
     /// The catalog's numbers for its own.
     code: Vec<usize>,
     sites: Vec<usize>,
@@ -74,6 +79,11 @@ impl Process {
         let mut process = Self { starter, host, rank, ranks, turn, ..Self::default() };
         process.history.began = began;
         process
+    }
+
+    /// For a process on Gloo that has gone on to NCCL or MPI. It keeps its turn, which its communicators' ids depend on.
+    pub fn begin_again(&mut self, place: (Rank, usize), began: Nanos) {
+        *self = Self::new(self.starter, self.host, place, self.turn, began);
     }
 
     /// The time since the job's start at which it had this span.
@@ -108,6 +118,9 @@ impl Process {
             self.sites.push(add_path(self, path));
         }
         let abort_site = report.abort_site.map(|location| add_path(self, &[location]));
+        let Whereabouts { stack, gil_holder, blocked, still } = report.whereabouts;
+        let [stack, gil_holder] = [stack, gil_holder].map(|stack| self.locations(&stack, catalog));
+        (self.whereabouts, self.pending) = (Whereabouts { stack, gil_holder, blocked, still }, report.pending);
         self.groups
             .extend(report.groups.iter().skip(self.groups.len()).map(|group| catalog.add_group(group, self.rank)));
         for key in report.rows.iter().skip(self.rows.len()).map_while(|&(key, _)| RowKey::unpack(key)) {

@@ -40,6 +40,7 @@ pub fn all(
             all.point_to_point_ns += status.point_to_point;
             all.polling_ns += status.polling;
             all.queued_ns += status.queued;
+            all.samples = all.samples.max(status.has_note(note::ON_GLOO).then_some(status.glances));
             (all.calls, all.polls) = (all.calls + status.calls, all.polls + status.polls);
         }
         (all.first_step, [all.collectives_percent, all.point_to_point_percent]) =

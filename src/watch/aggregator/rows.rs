@@ -7,7 +7,7 @@ use collscope_watch::calls::{Class, Form, Operation, REDUCTIONS, RowKey, Size, T
 use super::catalog::{CallKind, Transfers};
 use super::snapshot::JobSnapshot;
 use super::waiting::Waiting;
-use crate::model::{Backend, CallRow, Case, Course, Groups, Vendor};
+use crate::model::{Backend, BackendName, CallRow, Case, Course, Groups, Vendor};
 use crate::units::{Bytes, Nanos};
 
 /// Any further ones are summed by function.
@@ -146,7 +146,7 @@ fn summed<'a>(
             sums.fastest = sums.fastest.into_iter().chain(mean).reduce(f64::min);
         }
     }
-    for (index, sums) in of_kinds.iter().enumerate().filter(|(_, sums)| sums.calls > 0) {
+    for (index, sums) in of_kinds.iter().enumerate().filter(|(_, sums)| sums.callers > 0) {
         let ((kind, transfers), row) = (&kinds[index], &mut rows[row_of[index]].1);
         row.has_mixed_types |= transfers.has_mixed_types;
         let at_instants = || {
@@ -164,7 +164,10 @@ fn summed<'a>(
         }
     }
     let (heard, vendor) = (snapshot.heard().count().max(1) as f64, snapshot.vendor());
-    rows.into_iter().filter(|(_, sums)| sums.calls > 0).map(|(label, sums)| row(&label, &sums, heard, vendor)).collect()
+    rows.into_iter()
+        .filter(|(_, sums)| sums.callers > 0)
+        .map(|(label, sums)| row(&label, &sums, heard, vendor))
+        .collect()
 }
 
 fn idle_courses(snapshot: &JobSnapshot, sums: &Sums) -> [Course; 2] {
@@ -218,9 +221,10 @@ fn row(Label { key, communicator, site }: &Label, sums: &Sums, heard: f64, vendo
         function: key.operation.function(key.form),
         workload: workload(key.operation).map(String::from),
         backend: match key.form {
-            Form::Nccl => vendor.backend(),
-            Form::Blocking => Backend::Mpi,
-            Form::Nonblocking | Form::Persistent => Backend::MpiNonblocking,
+            _ if key.operation == Operation::GlooWait => BackendName::Other("gloo".into()),
+            Form::Nccl => vendor.backend().into(),
+            Form::Blocking => Backend::Mpi.into(),
+            Form::Nonblocking | Form::Persistent => Backend::MpiNonblocking.into(),
         },
         groups: communicator.as_ref().map(|&(rule, ..)| rule),
         communicator: communicator.as_ref().map(|(.., words)| words.clone()),

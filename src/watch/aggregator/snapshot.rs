@@ -5,7 +5,8 @@ use collscope_watch::segment::note;
 
 use super::catalog::Catalog;
 use super::process::{KnownCall, Process};
-use crate::model::{Groups, Job, Vendor};
+use crate::hangs;
+use crate::model::{CallPlace, FoldedStack, Groups, Job, ThreadState, Vendor};
 use crate::text::{counted, joined, numbered};
 use crate::units::{Bytes, Nanos, Rank};
 use crate::watch::state::{State, Totals};
@@ -53,7 +54,7 @@ impl<'a> JobSnapshot<'a> {
                     }
                     _ => totals,
                 };
-                (totals.calls > 0).then_some((process.rank, kind, totals))
+                (totals.calls > 0 || totals.time > 0).then_some((process.rank, kind, totals))
             })
         })
     }
@@ -116,7 +117,7 @@ impl<'a> JobSnapshot<'a> {
             Some(kind.key.operation.function(kind.key.form)),
             (kind.key.size != Size::Unknown).then(|| format!("of {size}")),
             seen.root.and_then(other),
-            self.catalog.places.site(kind.site).map(|site| format!("at {site}")),
+            self.site(call).map(|site| format!("at {site}")),
         ];
         joined(words.into_iter().flatten(), " ")
     }
@@ -137,6 +138,40 @@ impl<'a> JobSnapshot<'a> {
             Some(call) => format!("{state} {} {call}", if status.waited.is_some() { "in" } else { "after" }),
             None => format!("{state} before its first call"),
         }
+    }
+
+    pub fn site(&self, call: KnownCall) -> Option<&str> {
+        self.catalog.places.site(self.catalog.kinds[call.kind].0.site)
+    }
+
+    /// `None` once it has ended. In a call the library's own record is exact, and a sample only adds the outer callers.
+    pub fn stack(&self, process: &Process) -> Option<FoldedStack> {
+        let (places, whereabouts) = (&self.catalog.places, &process.whereabouts);
+        let state = match process.status.state {
+            State::Ended => return None,
+            State::Stopped => ThreadState::Stopped,
+            _ if whereabouts.blocked.is_some() => ThreadState::Sleeping,
+            _ => ThreadState::Running,
+        };
+        let mut sampled = places.stack(&whereabouts.stack);
+        // The call's own name is that of the outermost frame in this library, and MPI's other names for it lie within.
+        sampled.retain(|frame| !frame.module.starts_with("libcollscope-watch") || frame.as_communication().is_some());
+        let sampled = hangs::fold(state, &sampled, &places.stack(&whereabouts.gil_holder));
+        let is_on_the_cpu = |call: &KnownCall| self.catalog.kinds[call.kind].0.key.form != Form::Nccl;
+        let Some(call) = process.latest.filter(|_| process.status.waited.is_some()).filter(is_on_the_cpu) else {
+            return Some(sampled);
+        };
+        let (CallPlace { function, site }, path) =
+            (self.catalog.call_place(call.kind), self.catalog.kinds[call.kind].0.site);
+        let mut frames = hangs::fold(state, &places.stack_of_path(path), &[]).frames;
+        if let Some(start) = sampled.frames.iter().position(|frame| Some(frame) == frames.first())
+            && sampled.frames[start..].starts_with(&frames)
+        {
+            frames = sampled.frames[start..].into();
+        }
+        frames.insert(0, function.clone());
+        let state = if state == ThreadState::Stopped { state } else { ThreadState::Waiting };
+        Some(FoldedStack { state, callee: Some(function), site, gil_holder: None, frames })
     }
 
     /// What all ranks are doing.

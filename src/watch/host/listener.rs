@@ -68,7 +68,8 @@ fn hear(stream: UnixStream, inbox: &Inbox) -> Option<()> {
     }
 }
 
-fn follow(pid: u32, segment: Option<Arc<SharedSegment>>, inbox: &Inbox) -> Option<()> {
+/// Sends an event once the process has ended.
+pub fn follow(pid: u32, segment: Option<Arc<SharedSegment>>, inbox: &Inbox) -> Option<()> {
     let (lifeline, events) = (Lifeline::of(pid), inbox.lock().clone()?);
     let wait = move || events.send(Event::Ended(pid, lifeline.await_end(segment.as_deref()), None)).is_ok();
     std::thread::Builder::new().stack_size(256 << 10).spawn(wait).ok().map(drop)

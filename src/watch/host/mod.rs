@@ -1,9 +1,11 @@
 //! The one process on each host that reads its ranks' segments, and keeps the host's file up to date.
 
 mod description;
+mod gloo;
 pub mod interval;
 pub mod lifeline;
 mod listener;
+mod pending;
 pub mod reader;
 mod sampler;
 
@@ -18,6 +20,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
 use collscope_watch::events::mix;
+use collscope_watch::segment::note;
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -28,11 +31,12 @@ use super::raw::{self, SharedSegment};
 use super::state::{self, End, Hello, HostState, Report, Starter, State, TIME_FOR_A_FILE, TIME_TO_OBEY, wall_clock};
 use crate::launch::stat;
 use crate::probe::System;
-use crate::stacks::Tables;
+use crate::stacks::{Found, Symbols, Tables, descendants};
 use crate::stats::Throttle;
 use crate::units::Nanos;
 use description::Description;
 pub use description::hidden_gpus;
+use gloo::GlooRank;
 use interval::Look;
 use lifeline::Usage;
 use listener::{Event, Inbox};
@@ -44,6 +48,8 @@ const URGENT_WRITES: u32 = 16;
 /// The mean time between two glances at the ranks. They take at most a thirtieth of a core.
 const GLANCE_PERIOD: Duration = Duration::from_millis(50);
 const GLANCE_THROTTLE: u32 = 30;
+/// A rank on Gloo has no other source of its times.
+const GLOO_THROTTLE: u32 = 10;
 /// After the first few, the clock's correction is read at one write in so many.
 const WRITES_FOR_A_CORRECTION: u32 = 16;
 
@@ -72,6 +78,8 @@ struct Writer {
     description: Description,
     starter_pids: Vec<u32>,
     living: Vec<Living>,
+    on_gloo: Vec<GlooRank>,
+    symbols: Symbols,
     /// With the time at which it was noticed.
     signal_to_all: Option<(i32, Nanos)>,
     /// The length of the last write.
@@ -108,10 +116,10 @@ impl Writer {
     fn run(&mut self, file: &HostFile, events: &Receiver<Event>, inbox: &Inbox) {
         let (mut written, mut earned) = (Instant::now(), Instant::now());
         let (mut is_urgent, mut waiting) = (false, Vec::<UnixStream>::new());
-        let (mut next_glance, throttle) = (written, Throttle::new(GLANCE_THROTTLE));
+        let (mut next_glance, throttle) = (written, [GLANCE_THROTTLE, GLOO_THROTTLE].map(Throttle::new));
         loop {
             if Instant::now() >= next_glance {
-                next_glance = self.glance(&throttle);
+                next_glance = self.glance(&throttle[usize::from(!self.on_gloo.is_empty())]);
             }
             let due = next_glance.min(written + self.period());
             let event = events.recv_timeout(due.saturating_duration_since(Instant::now()));
@@ -135,6 +143,7 @@ impl Writer {
                 (*inbox, self.state.is_last) = (None, true);
             }
             if is_over || is_allowed || now >= written + self.period() {
+                self.find_gloo(inbox);
                 self.look();
                 // A full disk may have room again later, and each write holds everything.
                 self.bytes = file.write(&self.state).unwrap_or(self.bytes);
@@ -151,6 +160,7 @@ impl Writer {
         let launched = self.state.starters.iter().filter_map(|starter| Some(starter.hello.launched?.1));
         launched
             .chain(self.living.iter().map(|process| process.segment.get().ranks.load(Relaxed) as usize))
+            .chain(self.on_gloo.iter().map(|rank| self.state.processes[rank.index].status.ranks))
             .max()
             .unwrap_or(1)
     }
@@ -160,7 +170,11 @@ impl Writer {
         let said = ["SLURM_STEP_NUM_NODES", "OMPI_MCA_orte_num_nodes", "OMPI_MCA_num_nodes"];
         let said = said.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
         let said = said.filter(|_| !self.description.has_hidden_gpus);
-        said.unwrap_or_else(|| self.ranks().div_ceil(self.state.starters.len().max(self.living.len()).max(1))).max(1)
+        said.unwrap_or_else(|| self.ranks().div_ceil(self.ranks_here().max(1))).max(1)
+    }
+
+    fn ranks_here(&self) -> usize {
+        self.state.starters.len().max(self.living.len() + self.on_gloo.len())
     }
 
     fn period(&self) -> Duration {
@@ -168,7 +182,7 @@ impl Writer {
     }
 
     fn sampling_period(&self, ranks: usize) -> Duration {
-        sampler::period(self.state.starters.len().max(self.living.len()), ranks.max(self.ranks()))
+        sampler::period(self.ranks_here(), ranks.max(self.ranks()))
     }
 
     /// Returns when the next is due. The time varies, so that no loop of the program keeps step with it.
@@ -185,8 +199,43 @@ impl Writer {
                 stacks.unwrap_or_default(),
             );
         }
-        let pause = GLANCE_PERIOD.max(self.sampling_period(0)).max(throttle.after(began.elapsed()).min(look.period));
+        self.on_gloo.retain_mut(|rank| {
+            let report = &mut self.state.processes[rank.index];
+            catch_unwind(AssertUnwindSafe(|| rank.glance(report, monotonic(), &mut self.tables, &mut self.symbols)))
+                .is_ok()
+        });
+        let shortest = if self.on_gloo.is_empty() { GLANCE_PERIOD } else { gloo::PERIOD };
+        let pause = shortest.max(self.sampling_period(0)).max(throttle.after(began.elapsed()).min(look.period));
         began + pause.mul_f64(0.5 + (mix(look.now.0, 0) % 1000) as f64 / 1000.0)
+    }
+
+    /// Such a process has no segment, and so does not introduce itself.
+    fn find_gloo(&mut self, inbox: &Inbox) {
+        for (starter, &first) in self.starter_pids.iter().enumerate() {
+            let is_its_own = |report: &Report| {
+                report.starter == starter && report.status.end.is_none() && !report.status.has_note(note::ON_GLOO)
+            };
+            if self.state.starters[starter].end.is_some() || self.state.processes.iter().any(is_its_own) {
+                continue;
+            }
+            for pid in std::iter::once(first).chain(descendants(first)) {
+                if self.state.processes.iter().any(|report| report.status.pid == pid) || !gloo::runs_in(pid) {
+                    continue;
+                }
+                // Children that a program starts itself all have the variables of one rank, if any.
+                let is_taken =
+                    |rank| self.on_gloo.iter().any(|known| self.state.processes[known.index].status.rank == rank);
+                let Some(Found { rank, size: Some(size), .. }) = Found::of(pid).filter(|found| !is_taken(found.rank))
+                else {
+                    self.state.starters[starter].unseen_because = Some(gloo::NO_RANK.into());
+                    continue;
+                };
+                let (index, mut report) = (self.state.processes.len(), Report { starter, ..Report::default() });
+                self.on_gloo.push(GlooRank::new(index, pid, (rank, size), monotonic(), &mut report));
+                self.state.processes.push(report);
+                listener::follow(pid, None, inbox);
+            }
+        }
     }
 
     fn correct_clock(&mut self) {
@@ -242,10 +291,22 @@ impl Writer {
         let sampler = Sampler::new(pid, thread, self.sampling_period(ranks));
         // A short program may have ended already.
         report.obstacle = sampler.target.obstacle().filter(|_| stat(pid).is_some_and(|stat| stat.vsize > 0));
-        let (index, reader, usage) = (self.state.processes.len(), Reader::default(), Usage::new());
-        self.living.push(Living { index, segment, reader, usage, sampler: Some(sampler) });
-        self.state.processes.push(report);
+        // PyTorch starts NCCL only at its first collective. From then on the process is seen through that.
+        let index = self.take_gloo_rank(pid).map_or(self.state.processes.len(), |rank| rank.index);
+        self.living.push(Living {
+            index,
+            segment,
+            reader: Reader::default(),
+            usage: Usage::new(),
+            sampler: Some(sampler),
+        });
+        self.state.processes.splice(index..self.state.processes.len().min(index + 1), [report]);
         self.state.starters[starter].unseen_because = None;
+    }
+
+    fn take_gloo_rank(&mut self, pid: u32) -> Option<GlooRank> {
+        let place = self.on_gloo.iter().position(|rank| self.state.processes[rank.index].status.pid == pid)?;
+        Some(self.on_gloo.remove(place))
     }
 
     fn signal_to_all(&mut self) -> Option<i32> {
@@ -268,11 +329,14 @@ impl Writer {
         let mut is_news = starter.is_some_and(|starter| merge(&mut self.state.starters[starter].end));
         if let Some(index) = self.state.processes.iter().rposition(|report| report.status.pid == pid) {
             is_news |= merge(&mut self.state.processes[index].status.end);
+            let (ago, look) = (Nanos(wall_clock().0.saturating_sub(end.at.0)), self.look_now(State::Ended));
+            let look = Look { now: Nanos(look.now.0.saturating_sub(ago.0)), ..look };
+            if let Some(mut rank) = self.take_gloo_rank(pid) {
+                rank.update(&mut self.state.processes[index], look);
+                return true;
+            }
             if let Some(place) = self.living.iter().position(|process| process.index == index) {
-                let ago = Nanos(wall_clock().0.saturating_sub(end.at.0));
-                let look = self.look_now(State::Ended);
                 let Living { segment, mut reader, .. } = self.living.remove(place);
-                let look = Look { now: Nanos(look.now.0.saturating_sub(ago.0)), ..look };
                 reader.update(&mut self.state.processes[index], segment.get(), look);
                 return self.living.is_empty() || is_first_failure;
             }
@@ -295,7 +359,12 @@ impl Writer {
         for Living { index, segment, reader, usage, sampler } in &mut self.living {
             let report = &mut self.state.processes[*index];
             report.status.queued = sampler.as_ref().and_then(Sampler::queued).unwrap_or(report.status.queued);
+            report.whereabouts =
+                sampler.as_ref().map(|sampler| sampler.whereabouts(&mut reader.code, report)).unwrap_or_default();
             reader.update(report, segment.get(), Look { state: usage.state(report.status.pid), ..look });
+        }
+        for rank in &mut self.on_gloo {
+            rank.update(&mut self.state.processes[rank.index], look);
         }
         // A script may since have become the real program.
         if let (Some(first), true) = (

@@ -10,14 +10,19 @@ use collscope_watch::calls::{Class, Form, RowKey};
 use collscope_watch::segment::{Call, CallCell, LEVELS, Peer, Progress, RING, Row, Segment, ThreadCell};
 
 use super::interval::{Look, OpenInterval, PERIODS_KEPT};
-use crate::stacks::{Code, Stack};
+use super::pending;
+use crate::stacks::{Blocked, Code, Stack};
 use crate::units::Nanos;
-use crate::watch::state::{GroupMembers, Location, Report, SeenCall, Sent, StackSample, Status, Times, Totals};
+use crate::watch::state::{
+    GroupMembers, Location, PendingMessages, Report, SeenCall, Sent, StackSample, State, Status, Times, Totals,
+};
 
 /// All ranks together take about this many samples in a second. Each takes 25 bytes.
 const SAMPLES_A_SECOND: f64 = 18_000.0;
 /// A program that has not tested a request for this long has gone on to other work.
 const POLLING_GAP: u64 = 250_000_000;
+/// A loop that sleeps for longer between its polls is taken to have ended.
+const SLOWEST_POLLING: Nanos = Nanos::from_millis(3000);
 /// A process's last report has this many of its last collectives, in case one of them is why it ended.
 const LAST_CALLS: usize = 16;
 
@@ -33,15 +38,38 @@ pub struct Reader {
     samples: [u64; LEVELS],
     open: Vec<OpenCall>,
     interval: OpenInterval,
-    /// The report's numbers for its code, and for the segment's modules.
-    code: HashMap<Code, u16>,
+    pub code: CodeNumbers,
+    /// The report's numbers for the segment's modules.
     modules: Vec<u16>,
+    /// At how many writes since its last call it had polled, and for how long it has not.
+    polling: (u32, Nanos),
+}
+
+/// A report's numbers for its code.
+#[derive(Default)]
+pub struct CodeNumbers(HashMap<Code, u16>);
+
+impl CodeNumbers {
+    pub fn locations(&mut self, report: &mut Report, stack: &[(std::sync::Arc<Code>, u64)]) -> Vec<Location> {
+        stack.iter().filter_map(|(code, address)| Some((self.number_of(report, code)?, *address))).collect()
+    }
+
+    fn number_of(&mut self, report: &mut Report, code: &Code) -> Option<u16> {
+        self.0.get(code).copied().or_else(|| {
+            let number = u16::try_from(report.code.len()).ok()?;
+            report.code.push(code.clone());
+            self.0.insert(code.clone(), number);
+            Some(number)
+        })
+    }
 }
 
 /// A call that a thread is in.
 #[derive(Clone, Copy)]
 struct OpenCall {
     call: Call,
+    /// The index of its thread's cell. The first is the main thread's.
+    cell: usize,
     /// `None` for one that is being polled.
     entered: Option<u64>,
     /// Summed in bounded steps, so that the time for which a job is suspended does not count.
@@ -54,10 +82,6 @@ fn load(word: &AtomicU64) -> u64 {
 
 fn key_of(row: &Row) -> Option<RowKey> {
     RowKey::unpack(row.key.each_ref().map(|word| word.load(Acquire)))
-}
-
-fn class_of(segment: &Segment, call: &Call) -> Option<Class> {
-    Some(key_of(segment.rows.get(usize::from(call.row))?)?.operation.class())
 }
 
 fn cells(segment: &Segment) -> impl Iterator<Item = &ThreadCell> {
@@ -94,7 +118,7 @@ impl Reader {
         let (span, _) = span_and_pause(segment, look.now);
         self.interval.take_events(segment, look);
         for (stack, time) in stacks {
-            let stack = self.locations(report, &stack);
+            let stack = self.code.locations(report, &stack);
             self.interval.stacks.push(StackSample { stack, time, at: span });
         }
         if look.ranks <= MAX_RANKS_READ_OFTEN {
@@ -113,19 +137,6 @@ impl Reader {
         }
     }
 
-    pub fn locations(&mut self, report: &mut Report, stack: &[(std::sync::Arc<Code>, u64)]) -> Vec<Location> {
-        stack.iter().filter_map(|(code, address)| Some((self.number_of(report, code)?, *address))).collect()
-    }
-
-    fn number_of(&mut self, report: &mut Report, code: &Code) -> Option<u16> {
-        self.code.get(code).copied().or_else(|| {
-            let number = u16::try_from(report.code.len()).ok()?;
-            report.code.push(code.clone());
-            self.code.insert(code.clone(), number);
-            Some(number)
-        })
-    }
-
     pub fn update(&mut self, report: &mut Report, segment: &Segment, look: Look) {
         let Look { now, state, ranks, period } = look;
         let (span, paused) = span_and_pause(segment, now);
@@ -133,7 +144,11 @@ impl Reader {
         let age = Nanos(now.0.saturating_sub(started));
         let step = Nanos(age.0.saturating_sub(before.age.0)).min((2 * period).into());
         let room = ((SAMPLES_A_SECOND * period.as_secs_f64() / ranks.max(1) as f64) as usize).clamp(1, RING);
-        let (latest, waited) = self.latest_call(segment, now, step);
+        let main_thread = report.whereabouts.blocked;
+        let (latest, open) = self.latest_call(segment, now, step, main_thread);
+        // A listener spins, whatever the program's own thread does.
+        let is_listening = open.is_none() && !self.open.is_empty();
+        let state = if state == State::Busy && is_listening && main_thread.is_some() { State::Idle } else { state };
         let mut status = Status {
             pid: before.pid,
             rank: load(&segment.rank) as usize,
@@ -153,7 +168,7 @@ impl Reader {
             state,
             end: before.end,
             latest: latest.map(SeenCall::from),
-            waited,
+            waited: open.map(|open| open.waited),
             ..Status::default()
         };
         // Each table is read after those that name its entries, so that no name is missing.
@@ -167,13 +182,38 @@ impl Reader {
         let library = segment.library.read();
         report.library = (!library.is_empty()).then(|| String::from_utf8_lossy(&library).into());
         status.quiet = if status.calls == report.status.calls { report.status.quiet + step } else { Nanos(0) };
+        let is_polling = latest
+            .and_then(|call| key_of(segment.rows.get(usize::from(call.row))?))
+            .is_some_and(|key| key.operation.is_poll());
+        let (rounds, gap) = self.polling;
+        self.polling = match (status.quiet.0, status.polls == report.status.polls) {
+            (0, _) => (0, Nanos(0)),
+            (_, true) => (rounds, gap + step),
+            (_, false) => (rounds + 1, Nanos(0)),
+        };
+        if is_polling && state == State::Idle && self.polling.0 >= 2 && self.polling.1 < SLOWEST_POLLING.max(step) {
+            status.waited = status.waited.max(Some(status.quiet));
+        }
+        let is_still = status.quiet.0 > 0 && !status.is_final();
+        let cell = status.waited.and_then(|_| segment.current.get(open.map_or(0, |open| open.cell)));
+        report.pending =
+            if is_still { pending::read(segment, cell.zip(latest), ranks) } else { PendingMessages::default() };
         report.status = status;
     }
 
     /// The call that matters most: a collective that a thread is in, or else any that it is in, or else the last.
-    fn latest_call(&mut self, segment: &Segment, now: Nanos, step: Nanos) -> (Option<Call>, Option<Nanos>) {
+    /// Another thread may rightly listen for a message for good, unless the main thread waits for that thread.
+    fn latest_call(
+        &mut self,
+        segment: &Segment,
+        now: Nanos,
+        step: Nanos,
+        main_thread: Option<Blocked>,
+    ) -> (Option<Call>, Option<OpenCall>) {
         let (before, mut last) = (std::mem::take(&mut self.open), None);
-        for (call, progress) in cells(segment).filter_map(|cell| cell.call.read()) {
+        for (cell, (call, progress)) in
+            cells(segment).enumerate().filter_map(|(index, cell)| Some((index, cell.call.read()?)))
+        {
             let entered = match progress {
                 Progress::Entered(time) => Some(time),
                 Progress::Polled(time) if now.0.saturating_sub(time) < POLLING_GAP => None,
@@ -185,11 +225,15 @@ impl Reader {
             };
             let known = before.iter().find(|open| (open.call, open.entered) == (call, entered));
             let so_far = Nanos(now.0.saturating_sub(entered.unwrap_or(now.0))).min(step);
-            self.open.push(OpenCall { call, entered, waited: known.map_or(so_far, |open| open.waited + step) });
+            self.open.push(OpenCall { call, cell, entered, waited: known.map_or(so_far, |open| open.waited + step) });
         }
-        let weight = |open: &&OpenCall| (class_of(segment, &open.call) != Some(Class::PointToPoint), open.waited);
-        let open = self.open.iter().max_by_key(weight);
-        (open.map(|open| open.call).or(last.map(|(_, call)| call)), open.map(|open| open.waited))
+        let key = |open: &OpenCall| segment.rows.get(usize::from(open.call.row)).and_then(key_of);
+        let is_message = |open: &OpenCall| key(open).is_some_and(|key| key.operation.class() == Class::PointToPoint);
+        let listens =
+            |open: &OpenCall| open.cell > 0 && is_message(open) && key(open).is_some_and(|key| key.form != Form::Nccl);
+        let counted = self.open.iter().filter(|open| !listens(open) || main_thread == Some(Blocked::OnLock));
+        let open = counted.max_by_key(|open| (!is_message(open), !listens(open), open.waited)).copied();
+        (open.map(|open| open.call).or(last.map(|(_, call)| call)), open)
     }
 
     /// Takes whole levels from the top for as long as they fit.
@@ -243,7 +287,7 @@ impl Reader {
                 Some((function, file)) => Code::Python { function: function.into(), file: file.into() },
                 None => Code::file(OsString::from_vec(name)),
             };
-            let number = self.number_of(report, &code)?;
+            let number = self.code.number_of(report, &code)?;
             self.modules.push(number);
         }
         Some(self.modules[index])

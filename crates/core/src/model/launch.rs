@@ -36,6 +36,9 @@ pub struct Launch {
     pub clock_error_ns: Option<Nanos>,
     /// What the user's own program did, in a launch that was watched.
     pub watched: Option<Arc<Watched>>,
+    /// Where the ranks are, or were last seen in a job that did not run to its end. The odd ranks come first.
+    #[serde(default)]
+    pub stacks: Arc<Vec<super::StackGroup>>,
     pub links: Vec<Arc<LinkMatrix>>,
     pub transports: Arc<BTreeSet<Transport>>,
     pub telemetry: Arc<Telemetry>,

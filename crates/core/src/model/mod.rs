@@ -28,6 +28,7 @@ mod rank_times;
 mod secrets;
 pub mod spacing;
 mod split;
+mod stacks;
 mod task;
 mod telemetry;
 mod transport;
@@ -63,6 +64,7 @@ pub use profile::{MAX_RANKS, Origin, Profile, Variant};
 pub use rank_times::{RankSummary, RankTimes};
 pub use secrets::{HIDDEN, harmless_setting, harmless_words, without_secrets};
 pub use split::Split;
+pub use stacks::{FoldedStack, StackGroup, ThreadState};
 pub use task::Task;
 pub use telemetry::{
     GpuReading, GpuSummary, NicTraffic, Retransmissions, THROTTLED_BY_HEAT, THROTTLED_BY_POWER, Telemetry,

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Backend, CallPlace, Case, CaseKey, Completion, Course, Delay, Groups, HotFunction, SiteDetail, Statistic, Timing,
+    Backend, BackendName, CallPlace, Case, CaseKey, Completion, Course, Delay, Groups, HotFunction, SiteDetail,
+    Statistic, Timing,
 };
 use crate::collective::{DataType, Op};
 use crate::units::{Bytes, Nanos, Rank};
@@ -61,7 +62,7 @@ pub struct CallRow {
     pub function: String,
     /// A workload of `run`, or `scan`, `exscan` or `neighbor`. Null for a call that is no collective.
     pub workload: Option<String>,
-    pub backend: Backend,
+    pub backend: BackendName,
     /// The rule of `--groups` that its communicators fit.
     pub groups: Option<Groups>,
     /// The same in words, or else their members.
@@ -131,6 +132,9 @@ pub struct WatchedRank {
     pub calls: u64,
     /// Calls of `MPI_Test` and the like, which `calls` leaves out.
     pub polls: u64,
+    /// Where its time in calls is estimated from samples of its stack, as on Gloo: how many there were.
+    #[serde(default)]
+    pub samples: Option<u64>,
     /// How many of its collectives were matched with the other members', and in how many it clearly arrived last.
     pub matched_calls: u64,
     pub last_arrivals: u64,
@@ -264,9 +268,13 @@ impl CallRow {
             op: self.op,
             timing: Timing::InJob,
             bytes: self.bytes?,
-            ..CaseKey::new(self.workload.as_ref()?.parse().ok()?, self.backend, self.ranks.filter(|&ranks| ranks > 0)?)
+            ..CaseKey::new(
+                self.workload.as_ref()?.parse().ok()?,
+                self.backend.clone(),
+                self.ranks.filter(|&ranks| ranks > 0)?,
+            )
         };
-        let is_nonblocking = self.backend.completion() == Completion::Nonblocking;
+        let is_nonblocking = self.backend.known().map(Backend::completion) == Some(Completion::Nonblocking);
         Some(Case {
             statistic: Statistic::MeanOverRanks,
             remark: Some(if is_nonblocking { NONBLOCKING_REMARK } else { BLOCKING_REMARK }.into()),

@@ -47,7 +47,8 @@ impl Launched {
         .find_map(|name| std::env::var(name).ok()?.parse().ok())
     }
 
-    fn from_variables(number: impl Fn(&str) -> Option<usize>) -> Option<Self> {
+    /// `number` gives the value of a variable.
+    pub fn from_variables(number: impl Fn(&str) -> Option<usize>) -> Option<Self> {
         let complete = CONVENTIONS.iter().find_map(|known| {
             Some(Self { launcher: known.launcher, rank: number(known.rank)?, size: Some(number(known.size)?) })
         });

@@ -3,6 +3,7 @@
 mod calls;
 mod diagnosis;
 mod ranks;
+pub mod stacks;
 mod timeline;
 mod traffic;
 
