@@ -1,6 +1,7 @@
 //! Explains a job's failure from what it printed: the first cause, told apart from the ranks that only lost their peer.
 
 mod place;
+mod pytorch;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -10,12 +11,12 @@ use std::sync::LazyLock;
 
 use regex::{Regex, RegexSet};
 
-use crate::collective::Collective;
 use crate::model::{Ending, Finding, Kind, Severity, without_secrets};
-use crate::text::{counted, numbered, printable};
+use crate::text::{abridged, counted, numbered, printable};
 use crate::units::Rank;
 use place::Place;
-use table::{CAUSES, Cause, Role};
+use pytorch::{PyTorchRanks, Raised};
+use table::{CAUSES, Cause, EXCEPTION, Role};
 
 /// Unknown warnings beyond this many kinds are counted with the last.
 const MAX_KINDS: usize = 40;
@@ -39,6 +40,8 @@ struct Group {
     line: u64,
     quote: String,
     place: Place,
+    /// Where that line ends a traceback.
+    raised: Option<Raised>,
     lines: usize,
     hosts: BTreeSet<String>,
     ranks: BTreeSet<Rank>,
@@ -50,6 +53,7 @@ struct Group {
 pub struct Causes {
     /// By row of the table and, for an unknown warning, its words less their numbers.
     groups: BTreeMap<(usize, String), Group>,
+    pytorch: PyTorchRanks,
     is_live: bool,
 }
 
@@ -61,24 +65,28 @@ impl Causes {
 
     /// Returns whether the line said anything.
     pub fn read(&mut self, number: u64, line: &str) -> bool {
-        if line.contains("CCL INFO") && !line.contains("CCL WARN") || !PATTERNS.is_match(line) {
+        if line.contains("CCL INFO") && !line.contains("CCL WARN") {
             return false;
         }
-        let Some(row) = PATTERNS.matches(line).into_iter().find(|&row| !(self.is_live && CAUSES[row].is_of_launcher))
-        else {
-            return false;
-        };
-        let (cause, place) = (&CAUSES[row], Place::of(line));
+        // A launcher's own Python ends like this when it is told to stop.
+        let raised = self.pytorch.read(line).filter(|raised| !raised.exception.ends_with("SignalException"));
+        let rows = PATTERNS.is_match(line).then(|| PATTERNS.matches(line)).into_iter().flatten();
+        let mut rows = rows.filter(|&row| !(self.is_live && CAUSES[row].is_of_launcher));
+        let Some(row) = rows.next().or(raised.as_ref().map(|_| CAUSES.len())) else { return false };
+        let (cause, place) = (CAUSES.get(row).unwrap_or(&EXCEPTION), Place::of(line));
         let words = line
             .split_once("CCL WARN")
             .map(|(_, words)| words)
             .or_else(|| Some(&line[line.find("Watchdog caught")?..]))
             .unwrap_or(line);
         let quote: String = without_secrets(&printable(words.trim())).chars().take(LONGEST_QUOTE).collect();
-        let is_told_apart = cause.role == Role::Warning && self.groups.len() < MAX_KINDS;
-        let mut key =
-            (row, if cause.role == Role::Warning { NUMBERS.replace_all(&quote, "").into() } else { String::new() });
-        if !is_told_apart && !self.groups.contains_key(&key) {
+        let kind = match &raised {
+            Some(raised) if row == CAUSES.len() => raised.exception.clone(),
+            _ if cause.role == Role::Warning => NUMBERS.replace_all(&quote, "").into(),
+            _ => String::new(),
+        };
+        let mut key = (row, kind);
+        if self.groups.len() >= MAX_KINDS && !self.groups.contains_key(&key) {
             key.1.clear();
         }
         let (hosts, ranks, peers) = Default::default();
@@ -87,6 +95,7 @@ impl Causes {
             line: number,
             quote,
             place: place.clone(),
+            raised,
             lines: 0,
             hosts,
             ranks,
@@ -129,6 +138,11 @@ impl Causes {
     /// First cause first. `is_explained` is for a job that ended because of something else, such as a wrong result.
     pub fn findings(&self, has_failed: bool, is_explained: bool) -> Vec<Finding> {
         let (mut causes, victims) = (self.with_role(Role::Cause), self.with_role(Role::Victim));
+        let precise: Vec<&Group> =
+            causes.iter().copied().filter(|group| !group.cause.is_vague && group.raised.is_none()).collect();
+        causes.retain(|group| {
+            !group.cause.is_vague || !precise.iter().any(|other| other.hosts.is_superset(&group.hosts))
+        });
         let mut warnings = self.with_role(Role::Warning);
         warnings.sort_by_key(|group| group.line);
         // With no known cause, the last complaint before things fell apart is the best lead. Earlier ones are often harmless.
@@ -163,8 +177,9 @@ impl Causes {
                     counted(lost_lines, "line")
                 );
             }
-        } else if let Some(victim) = victims.first() {
-            findings.push(self.describe(victim, has_failed));
+        } else if let Some(victim) = victims.iter().min_by_key(|group| group.cause.kind != Kind::Hang) {
+            let followed = if victim.cause.kind == Kind::Hang { self.pytorch.causes_of_timeouts() } else { Vec::new() };
+            findings.extend(if followed.is_empty() { vec![self.describe(victim, has_failed)] } else { followed });
         }
         let killed = self.with_role(Role::Symptom).into_iter().next().filter(|group| {
             // A kill that came before any peer was lost is what they lost.
@@ -178,8 +193,25 @@ impl Causes {
     }
 
     fn describe(&self, group: &Group, has_failed: bool) -> Finding {
-        let Group { cause, line, quote, place, .. } = group;
-        let what = timed_out_call(group).unwrap_or_else(|| cause.what.into());
+        let Group { cause, line, quote, raised, .. } = group;
+        if let Some(finding) = self.pytorch.stated_mismatch().filter(|_| cause.kind == Kind::MismatchedCollectives) {
+            return finding;
+        }
+        let (mut place, mut ranks, mut hosts) = (group.place.clone(), group.ranks.clone(), group.hosts.clone());
+        // torchrun's summary has the hosts, and says who failed first.
+        if cause.role == Role::Cause && place.rank.is_none() && place.host.is_none() {
+            place.rank = self.pytorch.first_failure;
+            ranks.extend(place.rank);
+        }
+        place.host = place.host.or_else(|| self.pytorch.host_of(place.rank?).cloned());
+        hosts.extend(ranks.iter().filter_map(|&rank| self.pytorch.host_of(rank)).cloned());
+        let site = raised.as_ref().and_then(|raised| raised.site.clone());
+        let exception = raised
+            .as_ref()
+            .filter(|_| cause.pattern.is_empty())
+            .map(|raised| format!("{} was raised", raised.exception));
+        let what = exception.or_else(|| timed_out_call(group)).unwrap_or_else(|| cause.what.into());
+        let what = site.as_ref().map_or(what.clone(), |site| format!("{what} at {site}"));
         let on = place
             .describe()
             .filter(|_| cause.kind != Kind::Hang || place.host.is_some())
@@ -188,29 +220,35 @@ impl Causes {
         let source = if self.is_live { format!("line {line} of the job's output") } else { format!("line {line}") };
         let mut message = format!("{what}{on}, says {source}: \"{quote}\".");
         if group.lines > 1 {
-            let hosts = if group.hosts.len() > 1 {
-                format!(", on {}", counted(group.hosts.len(), "host"))
-            } else {
-                String::new()
+            let hosts = match hosts.len() {
+                0 | 1 => String::new(),
+                2 => format!(", on {}", abridged(&Vec::from_iter(&hosts))),
+                count => format!(", on {count} hosts"),
             };
             message = format!("{message} {} say so{hosts}.", counted(group.lines, "line"));
         }
         message.extend(suspects(group));
+        if cause.kind == Kind::Hang {
+            // Those that time out are the ones that waited.
+            ranks = silent_ranks(group).into_iter().collect();
+        }
         let kind = if matches!(cause.kind, Kind::RankDied | Kind::Hang) && (self.is_live || !has_failed) {
             Kind::LibraryError
         } else {
             cause.kind
         };
         Finding {
-            hosts: group.hosts.iter().cloned().collect(),
-            ranks: group.ranks.iter().copied().collect(),
+            hosts: Vec::from_iter(hosts),
+            ranks: Vec::from_iter(ranks),
+            sites: Vec::from_iter(site),
             // Every rank of a failed job may report that it failed.
             is_between_hosts: cause.role != Role::Cause || cause.is_of_job,
             is_of_software: !cause.is_of_host,
             ..Finding::new(
                 kind,
                 if has_failed { Severity::Error } else { Severity::Warning },
-                capitalised(&message),
+                // An exception's name keeps its case.
+                if cause.pattern.is_empty() { message } else { capitalised(&message) },
                 cause.advice,
             )
         }
@@ -224,18 +262,23 @@ fn capitalised(text: &str) -> String {
 /// `rank 1 timed out in all-reduce number 12`.
 fn timed_out_call(group: &Group) -> Option<String> {
     let found = TIMED_OUT_CALL.captures(&group.quote)?;
-    let name = found[2].trim_end_matches("_BASE").trim_end_matches("_COALESCED");
-    let call = name.parse().map_or(name.to_lowercase(), |collective: Collective| collective.to_string());
+    let call = pytorch::call_named(&found[2]);
     let who = group.place.rank.map_or("a rank".into(), |rank| format!("rank {rank}"));
     Some(format!("{who} timed out in {call} number {}", &found[1]))
+}
+
+/// Those that are not among the victims, if they are few.
+fn silent_ranks(group: &Group) -> Vec<Rank> {
+    let silent: Vec<Rank> =
+        (0..group.ranks.last().copied().unwrap_or(0)).filter(|rank| !group.ranks.contains(rank)).collect();
+    if 2 * silent.len() <= group.ranks.len() { silent } else { Vec::new() }
 }
 
 /// Whom the victims point at: the peer that most of them lost, or the few ranks that are not among them.
 fn suspects(group: &Group) -> Option<String> {
     if group.cause.kind == Kind::Hang {
-        let silent: Vec<Rank> = (0..*group.ranks.last()?).filter(|rank| !group.ranks.contains(rank)).collect();
-        let are_few = !silent.is_empty() && 2 * silent.len() <= group.ranks.len();
-        return are_few.then(|| format!(" No timeout came from {}: look there first.", numbered("rank", &silent)));
+        let silent = Some(silent_ranks(group)).filter(|silent| !silent.is_empty())?;
+        return Some(format!(" No timeout came from {}: look there first.", numbered("rank", &silent)));
     }
     let (peer, &count) = group.peers.iter().max_by_key(|(_, count)| **count)?;
     (count > 1 && 2 * count > group.lines).then(|| format!(" {count} of them name the peer {peer}: look there first."))

@@ -17,7 +17,7 @@ static HOST: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r"([\w.-]+):\d+:\d+ \[\d+\] ",
         r"([\w.-]+)(?: pid \d+)?: Test ",
         r"\[([A-Za-z][\w.-]*):\d+ *(?::\d+)*\]",
-        r"(?:PID \d+ on node|Node failure on) ([\w.-]+)",
+        r"(?:PID \d+ on node|Node failure on|\) is on host:) ([\w.-]+)",
         r"error: ([\w.-]+): tasks? \d",
     ])
 });
@@ -52,10 +52,14 @@ impl Place {
         };
         Self {
             host: first(&HOST),
-            rank: first(&RANK).and_then(|digits| digits.parse().ok()).filter(|&rank| rank < MAX_RANKS),
+            rank: Self::rank_of(line),
             device: first(&PORT).or_else(|| first(&GPU).map(|number| format!("GPU {number}"))),
             peer: first(&PEER),
         }
+    }
+
+    pub fn rank_of(line: &str) -> Option<Rank> {
+        RANK.iter().find_map(|pattern| pattern.captures(line))?[1].parse().ok().filter(|&rank| rank < MAX_RANKS)
     }
 
     /// `fir (rank 1, mlx5_2)`, or as much of that as is known.

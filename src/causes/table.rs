@@ -33,6 +33,8 @@ pub struct Cause {
     pub is_of_job: bool,
     /// Whether the host's hardware or system services are at fault, so that draining it helps.
     pub is_of_host: bool,
+    /// Whether another cause on the same host says more, even if that comes later.
+    pub is_vague: bool,
     pub what: &'static str,
     pub advice: &'static str,
 }
@@ -46,6 +48,7 @@ const fn cause(kind: Kind, pattern: &'static str, what: &'static str, advice: &'
         is_of_launcher: false,
         is_of_job: false,
         is_of_host: false,
+        is_vague: false,
         what,
         advice,
     }
@@ -75,10 +78,21 @@ const fn death(pattern: &'static str, what: &'static str, advice: &'static str) 
     Cause { is_of_launcher: true, ..fatal(cause(RankDied, pattern, what, advice)) }
 }
 
-const fn symptom(pattern: &'static str, what: &'static str) -> Cause {
-    let advice = "The log does not say why. Run again with NCCL_DEBUG=WARN and each rank's stderr kept, and look at dmesg on the hosts.";
+const fn vague(cause: Cause) -> Cause {
+    Cause { is_vague: true, ..cause }
+}
+
+const fn symptom(pattern: &'static str, what: &'static str, advice: &'static str) -> Cause {
     Cause { role: Role::Symptom, ..death(pattern, what, advice) }
 }
+
+/// For the last line of a Python traceback that no row matches.
+pub const EXCEPTION: Cause = of_job(cause(
+    RankDied,
+    "",
+    "an exception was raised",
+    "This is the program's own error, and no fault of the cluster. Read its traceback, above that line.",
+));
 
 const LOOK_AT_THE_PEER: &str = "The peer failed first, or could not be reached. Look at its own output and its dmesg.";
 
@@ -97,12 +111,27 @@ pub const CAUSES: &[Cause] = &[
     fatal(of_job(cause(LibraryError, r"Invalid number of GPUs: [0-9]+ requested",
         "more GPUs were asked for than the host has",
         "The ranks on a host, times nccl-tests' -t and -g, must not exceed its GPUs."))),
-    fatal(of_job(cause(LibraryError, r"MPI processes are unable to reach each other",
+    fatal(of_job(cause(LibraryError, r"MPI processes are unable to reach each other|Process [12] \(.*\) is on host: ",
         "no transport of MPI joins two ranks",
         "Allow a transport that crosses hosts, as with --mca btl self,vader,tcp or --mca pml ucx, and check that its interface is up."))),
     fatal(of_job(cause(MismatchedCollectives, r"Detected mismatch between collectives on ranks",
         "ranks made different collective calls",
         "Find where the ranks' code parts: a branch on the rank or on the data, or tensors whose shapes differ."))),
+    fatal(of_job(cause(MismatchedCollectives, r"op\.preamble\.length <= op\.nbytes",
+        "Gloo got a message of another size than it expected",
+        "The ranks gave one collective tensors of different sizes, or made different calls. TORCH_DISTRIBUTED_DEBUG=DETAIL names them."))),
+    of_job(cause(LibraryError, r"CCL WARN.*(?:hip|cuda)Ipc(?:Get|Open)MemHandle",
+        "a GPU's memory could not be shared through an IPC handle",
+        "Let a host's ranks share one IPC and PID namespace (docker --ipc=host). On ROCm, try HSA_ENABLE_IPC_MODE_LEGACY=0, or 1 with an older driver. NCCL_P2P_DISABLE=1 goes on without it, slowly.")),
+    of_job(cause(LibraryError, r"UCX +ERROR.*dest_addr=(?:172\.17\.|127\.|169\.254\.|192\.168\.122\.)",
+        "UCX dialled an address that is local to each host",
+        "UCX chose an interface such as docker0. Set UCX_NET_DEVICES to one that joins the hosts.")),
+    of_job(cause(LibraryError, r"Gloo connectFullMesh failed|gloo/transport.*[Cc]onnect \[127\.|Unable to find (?:interface|address) for:",
+        "Gloo could not connect its ranks",
+        "Set GLOO_SOCKET_IFNAME to an interface that joins the hosts. By default Gloo takes the address of the host's name, which may be a loopback one.")),
+    of_job(cause(LibraryError, r"server socket has failed to (?:listen|bind).*(?:ddress already in use|EADDRINUSE)",
+        "PyTorch's rendezvous port is taken",
+        "Choose another MASTER_PORT, or end the earlier job that still holds it.")),
     cause(LowLimits, r"posix_fallocate failed|(?:rror while (?:creating|attaching to) shared memory segment|failed to extend /dev/shm)",
         "/dev/shm is full or too small",
         "Give the container more shared memory (docker --shm-size=1g, or --ipc=host), and clear what old jobs left in /dev/shm."),
@@ -121,9 +150,9 @@ pub const CAUSES: &[Cause] = &[
     of_host(cause(LibraryError, r"system not yet initialized|cudaErrorSystemNotReady",
         "the NVSwitch fabric is not up",
         "Start the fabric manager (nvidia-fabricmanager) on that host. Its version must equal the driver's.")),
-    cause(RankDied, r"CUDA driver is a stub library",
+    of_job(cause(RankDied, r"CUDA driver is a stub library",
         "the stub libcuda was loaded in place of the driver's",
-        "Take the toolkit's stubs folder out of LD_LIBRARY_PATH. It is only for linking."),
+        "Take the toolkit's stubs folder out of LD_LIBRARY_PATH. It is only for linking.")),
     cause(RankDied, r"driver version is insufficient|[Dd]river/library version mismatch|unsupported display driver|forward compatibility was attempted",
         "the GPU driver does not match the CUDA libraries",
         "Use a driver that is new enough for this CUDA. After a driver update, reload its kernel modules or reboot."),
@@ -146,9 +175,9 @@ pub const CAUSES: &[Cause] = &[
     of_host(cause(LibraryError, r"ibv_modify_qp failed|Attempted to connect incompatible devices",
         "an RDMA connection could not be set up",
         "Check that both ports are up and on one fabric. Choose them with NCCL_IB_HCA, and for RoCE check NCCL_IB_GID_INDEX.")),
-    cause(LibraryError, r"CCL WARN.*[Cc]onnect.*(?:<|to )(?:172\.17\.|127\.|169\.254\.|192\.168\.122\.|fe80:)",
+    of_job(cause(LibraryError, r"CCL WARN.*[Cc]onnect.*(?:<|to )(?:172\.17\.|127\.|169\.254\.|192\.168\.122\.|fe80:)",
         "a rank tried to connect through a local-only interface",
-        "NCCL chose the wrong interface, such as docker0. Set NCCL_SOCKET_IFNAME to one that joins the hosts."),
+        "NCCL chose the wrong interface, such as docker0. Set NCCL_SOCKET_IFNAME to one that joins the hosts.")),
     cause(LibraryError, r"CCL WARN.*(?:No route to host|Network is unreachable|[Cc]onnect.*(?:Connection timed out|Software caused connection abort))",
         "a peer's address is unreachable",
         "Set NCCL_SOCKET_IFNAME to an interface that joins the hosts, and check routes and firewalls between them."),
@@ -170,10 +199,16 @@ pub const CAUSES: &[Cause] = &[
         "Either that peer had already died, or it is a firewall or the wrong interface: check NCCL_SOCKET_IFNAME."),
     victim(r"CCL WARN.*(?:Connection closed by|Connection reset by peer|Broken pipe|Socket recv failed while polling|\[Service thread\]|\[Proxy Service)|UCX +ERROR.*(?:Connection reset|Endpoint timeout)",
         "a rank lost its connection to a peer", LOOK_AT_THE_PEER),
+    victim(r"gloo/transport.*(?:Connection (?:closed|reset) by peer|Read error|Socket (?:unexpectedly )?closed|Broken pipe)|DistNetworkError: (?:Connection reset|Broken pipe|[Ff]ailed to recv)",
+        "a rank lost its connection to a peer", LOOK_AT_THE_PEER),
+    fatal(Cause { kind: Hang, ..victim(r"DistStoreError: (?:Timed out|wait timeout|Socket Timeout)|client socket has timed out|RendezvousTimeoutError", "not all ranks came to PyTorch's rendezvous",
+        "Check that every host has started its ranks, with the same MASTER_ADDR, MASTER_PORT and world size, and can reach that port.") }),
     fatal(Cause { kind: Hang, ..victim(r"Watchdog caught collective operation timeout", "PyTorch's watchdog gave up",
         "The ranks that time out are the ones that waited. Look for one that never made the call: it died, is stuck in other work, or took another branch. TORCH_NCCL_TRACE_BUFFER_SIZE=2000 records who was where.") }),
     fatal(Cause { kind: Hang, ..victim(r"failed to pass monitoredBarrier", "a rank never came to a barrier", "The line names the rank that did not come. Read its own output.") }),
-    fatal(Cause { kind: Hang, ..victim(r"Timed out waiting [0-9]+ms for (?:recv|send) operation|Received a dump signal due to a collective timeout", "a collective timed out",
+    fatal(Cause { kind: Hang, ..victim(r"Timed out waiting [0-9]+ms for (?:recv|send) operation", "a call of Gloo timed out",
+        "Look for a rank that made fewer calls than the others. collscope watch, or collscope stacks while it hangs, shows where each rank is.") }),
+    fatal(Cause { kind: Hang, ..victim(r"Received a dump signal due to a collective timeout", "a collective timed out",
         "Look for a rank that made fewer calls than the others. TORCH_NCCL_TRACE_BUFFER_SIZE=2000 records who was where, and collscope report reads those dumps.") }),
     fatal(Cause { kind: Hang, ..victim(r"Test timeout \([0-9]+s\)|watchdog got stuck for", "a collective timed out", "Run again with NCCL_DEBUG=INFO, and on half the hosts at a time, to find the one that the others wait for.") }),
     fatal(victim(r"Test NCCL failure.*remote process exited|ncclRemoteError|NCCL error.*remote process exited", "a peer exited, or the network failed", LOOK_AT_THE_PEER)),
@@ -182,16 +217,20 @@ pub const CAUSES: &[Cause] = &[
     Cause { kind: Incomplete, ..death(r"CANCELLED AT .*DUE TO (?:PREEMPTION|JOB REQUEUE)", "the scheduler took the nodes back", "Run it again.") },
     of_host(death(r"DUE TO NODE FAILURE|Node failure on|lost communication with a remote daemon", "a host failed or dropped off the network", "Look at that host's console and dmesg.")),
     of_job(death(r"oom[-_]kill(?: event|er|:)|Out [Oo]f Memory|TERM_MEMLIMIT|std::bad_alloc|Could Not Allocate Memory|Memory allocation failed", "a host ran out of memory", "Use smaller sizes or fewer ranks on each host, or ask the scheduler for more memory.")),
-    death(r"Segmentation fault|Bus error|Illegal instruction|Floating point exception|[Ss]ignal:? (?:11|7|4|8)\b|(?:\(|ignal )SIG(?:SEGV|BUS)|exitcode ?: -(?:11|7|4|8)\b",
-        "a rank crashed", "A crash inside MPI on GPU buffers means that it was built without GPU support. A bus error is often a full /dev/shm. Otherwise read the backtrace."),
-    fatal(cause(RankDied, r"illegal memory access|unspecified launch failure|device-side assert|Memory access fault by GPU", "a GPU kernel faulted", "Run with CUDA_LAUNCH_BLOCKING=1 to find the kernel. If it is always the same GPU, look for Xid errors in dmesg.")),
-    of_job(cause(LibraryError, r"CCL WARN.*(?:Cuda|CUDA|HIP) failure.*operation not permitted", "the GPU's runtime refused a call",
-        "On hosts that NVLink joins, the job may lack an IMEX channel: try NCCL_MNNVL_ENABLE=0. In a container, check its devices.")),
-    cause(LibraryError, r"CCL WARN.*(?:Cuda|CUDA|HIP) failure", "a call into the GPU's runtime failed",
-        "Check that the driver suits this CUDA or ROCm, and that each rank can reach its host's other GPUs. NCCL_P2P_DISABLE=1 or NCCL_CUMEM_ENABLE=0 narrows it down."),
-    warning(r"CCL WARN|UC[XC] +ERROR", "a library warned", "collscope does not know this warning. Search the library's documentation and issues for it; its debug output (NCCL_DEBUG=INFO) shows what led up to it."),
-    Cause { advice: "SIGKILL usually means the out-of-memory killer or the scheduler: check dmesg there.", ..symptom(r"[Ss]ignal:? 9\b|task [0-9,-]+: Killed|exitcode ?: -9\b", "a rank was killed") },
-    symptom(r"Test (?:NCCL|CUDA|HIP) failure|pid [0-9]+: Test failure|DistBackendError|NCCL error in:|nccl(?:System|Internal|UnhandledCuda)Error|ncclInvalidUsage", "a library call failed"),
-    symptom(r"MPI_ABORT was invoked|called MPI_Abort|Abort\([0-9]+\) on node|An error occurred in MPI_|Fatal error in P?MPI|MPICH ERROR|Application error code [0-9]+ occurred|Assertion .*' failed|Signal: Aborted|[Ss]ignal:? 6\b", "a rank aborted"),
-    symptom(r"exited on signal|Process received signal|BAD TERMINATION OF ONE|exited with non-zero status|task(?:s)? [0-9,-]+: (?:Exited with exit code|Aborted|Terminated)|ChildFailedError|\*\*\* (?:JOB|STEP) .* CANCELLED AT|died from signal", "the launcher reported a failure"),
+    of_job(death(r"Segmentation fault|Bus error|Illegal instruction|Floating point exception|[Ss]ignal:? (?:11|7|4|8)\b|(?:\(|ignal )SIG(?:SEGV|BUS)|exitcode ?: -(?:11|7|4|8)\b",
+        "a rank crashed", "A crash inside MPI on GPU buffers means that it was built without GPU support. A bus error is often a full /dev/shm. Otherwise read the backtrace.")),
+    of_job(fatal(cause(RankDied, r"illegal memory access|unspecified launch failure|device-side assert|Memory access fault by GPU", "a GPU kernel faulted", "Run with CUDA_LAUNCH_BLOCKING=1 to find the kernel. If it is always the same GPU, look for Xid errors in dmesg."))),
+    vague(of_job(cause(LibraryError, r"CCL WARN.*(?:Cuda|CUDA|HIP) failure.*operation not permitted", "the GPU's runtime refused a call",
+        "On hosts that NVLink joins, the job may lack an IMEX channel: try NCCL_MNNVL_ENABLE=0. In a container, check its devices."))),
+    vague(cause(LibraryError, r"CCL WARN.*(?:Cuda|CUDA|HIP) failure", "a call into the GPU's runtime failed",
+        "Check that the driver suits this CUDA or ROCm, and that each rank can reach its host's other GPUs. NCCL_P2P_DISABLE=1 or NCCL_CUMEM_ENABLE=0 narrows it down.")),
+    warning(r"UC[XC] +ERROR", "UCX reported an error", "collscope does not know this error. Search UCX's documentation and issues for it; UCX_LOG_LEVEL=info shows what led up to it."),
+    warning(r"CCL WARN", "a library warned", "collscope does not know this warning. Search the library's documentation and issues for it; its debug output (NCCL_DEBUG=INFO) shows what led up to it."),
+    symptom(r"[Ss]ignal:? 9\b|task [0-9,-]+: Killed|exitcode ?: -9\b", "a rank was killed", "SIGKILL usually means the out-of-memory killer or the scheduler: check dmesg there."),
+    symptom(r"Test (?:NCCL|CUDA|HIP) failure|pid [0-9]+: Test failure|DistBackendError|NCCL error in:|nccl(?:System|Internal|UnhandledCuda)Error|ncclInvalidUsage", "a library call failed",
+        "The log does not say why. Run again with NCCL_DEBUG=WARN and each rank's stderr kept, and look at dmesg on the hosts."),
+    symptom(r"MPI_ABORT was invoked|called MPI_Abort|Abort\([0-9]+\) on node|An error occurred in MPI_|Fatal error in P?MPI|MPICH ERROR|Application error code [0-9]+ occurred|Assertion .*' failed|Signal: Aborted|[Ss]ignal:? 6\b", "a rank aborted",
+        "The log does not say why. Read what that rank printed before, and keep each rank's stderr: mpirun --tag-output, or srun --label."),
+    symptom(r"exited on signal|Process received signal|BAD TERMINATION OF ONE|exited with non-zero status|task(?:s)? [0-9,-]+: (?:Exited with exit code|Aborted|Terminated)|ChildFailedError|\*\*\* (?:JOB|STEP) .* CANCELLED AT|died from signal", "the launcher reported a failure",
+        "The log does not say why. Run again with each rank's stderr kept, and look at dmesg on the hosts."),
 ];

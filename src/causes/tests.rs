@@ -82,7 +82,7 @@ fn a_fault_of_the_job_is_named_and_laid_on_no_host() {
         (
             "[rank0]: RuntimeError: [Rank 0]: Rank 5 failed to pass monitoredBarrier in 9 ms".into(),
             Kind::Hang,
-            "Rank 5 failed",
+            "rank 5 never joined monitored_barrier",
         ),
         ("[rank0]: Timed out waiting 9ms for send operation to complete".into(), Kind::Hang, "timed out"),
     ] {
@@ -112,15 +112,106 @@ fn the_first_failure_is_told_from_a_thousand_ranks_that_lost_it() {
 fn a_watchdog_timeout_points_at_the_rank_that_had_none() {
     let timeout = |rank| {
         format!(
-            "[rank{rank}]:[E1 x.cpp:6] [Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7, OpType=_ALLGATHER_BASE)"
+            "[rank{rank}]:[E1 x.cpp:6] [Rank {rank}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7, OpType=_ALLGATHER_BASE)"
         )
     };
     let (ending, found) = explain(&[3, 0, 1].map(timeout));
     assert_eq!((ending, found[0].kind), (Some(Ending::Hang), Kind::Hang));
-    assert!(
-        found[0].message.starts_with("Rank 3 timed out in all-gather number 7")
-            && found[0].message.contains("came from rank 2:")
-    );
+    assert_eq!(found[0].ranks, [2]);
+    assert!(found[0].message.starts_with("rank 2 holds up all-gather (collective 7 of the default process group)."));
+    // The missing rank may be one beyond those in the log.
+    assert!(explain(&[1, 0].map(timeout)).1[0].message.starts_with("Rank 1 timed out in all-gather number 7"));
+}
+
+fn lines(text: &str) -> Vec<String> {
+    text.lines().map(String::from).collect()
+}
+
+fn traceback(rank: usize, line: u32, callee: Option<&str>, exception: &str) -> String {
+    let callee =
+        callee.map(|name| format!("[rank{rank}]:   File \"/x/site-packages/torch/c10d.py\", line 1, in {name}\n"));
+    format!(
+        "[rank{rank}]: Traceback (most recent call last):\n[rank{rank}]:   File \"/home/fit.py\", line {line}, in epoch\n\
+         [rank{rank}]:     Loss\n{}[rank{rank}]: {exception}\n",
+        callee.unwrap_or_default()
+    )
+}
+
+#[test]
+fn an_exception_leads_with_its_rank_host_and_line_and_those_that_lost_it_are_counted() {
+    let lost = "RuntimeError: [gloo/transport/tcp/pair.cc:9] Connection closed by peer [192.0.2.1]:5";
+    let log = traceback(0, 30, Some("all_reduce"), lost)
+        + &traceback(3, 21, None, "IndexError: no such sample")
+        + "Traceback (most recent call last):\nerrors.ChildFailedError:\n  host      : elm\n  rank      : 3 (local_rank: 1)";
+    let (ending, found) = explain(&lines(&log));
+    let [only] = &found[..] else { panic!("{found:?}") };
+    assert_eq!((ending, &only.ranks[..], only.hosts.concat()), (Some(Ending::RankDied), &[3][..], "elm".into()));
+    assert!(only.message.starts_with("IndexError was raised at epoch (fit.py:21) on elm (rank 3)"), "{}", only.message);
+    assert!(only.is_between_hosts && only.is_of_software && only.sites == ["epoch (fit.py:21)"]);
+}
+
+#[test]
+fn timeouts_are_followed_to_the_rank_that_is_behind_or_in_another_call() {
+    let gloo =
+        |rank, line, call| traceback(rank, line, Some(call), "RuntimeError: Timed out waiting 9ms for recv operation");
+    let counts = |rank, enqueued| {
+        format!(
+            "[rank{rank}]: [PG ID 0 PG GUID 0(default_pg) Rank {rank}] Received a dump signal due to a collective timeout. Last enqueued NCCL work: {enqueued}, last completed NCCL work: 7.\n"
+        )
+    };
+    let watchdog = |rank, call| {
+        format!(
+            "[rank{rank}]: [Rank {rank}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8, OpType={call}, NumelIn=2)\n"
+        )
+    };
+    let version = |rank, size| {
+        format!(
+            "Rank {rank} is running collective: CollectiveFingerPrint(SequenceNumber=5, OpType=REDUCE, TensorShape=[{size}])"
+        )
+    };
+    for (log, kind, ranks, words) in [
+        (gloo(0, 4, "barrier") + &gloo(2, 4, "barrier"), Kind::Hang, &[1][..], "holds up barrier at epoch (fit.py:4)"),
+        (
+            gloo(0, 4, "barrier") + &gloo(1, 4, "barrier") + &gloo(2, 9, "gather"),
+            Kind::MismatchedCollectives,
+            &[2],
+            "is at epoch (fit.py:9)",
+        ),
+        (counts(0, 7) + &counts(1, 9) + &counts(2, 9), Kind::Hang, &[0], "enqueued 7 calls, and others 9"),
+        (
+            watchdog(0, "REDUCE") + &watchdog(1, "ALLGATHER") + &watchdog(2, "REDUCE"),
+            Kind::MismatchedCollectives,
+            &[1],
+            "rank 1: all-gather",
+        ),
+        (
+            format!("Detected mismatch between collectives on ranks. {}, but {}", version(4, 2), version(0, 3)),
+            Kind::MismatchedCollectives,
+            &[0, 4],
+            "collective 5: rank 0: reduce [3]",
+        ),
+    ] {
+        let (_, found) = explain(&lines(&log));
+        assert_eq!((found.len(), found[0].kind, &found[0].ranks[..]), (1, kind, ranks), "{log}");
+        assert!(found[0].message.contains(words), "{}", found[0].message);
+    }
+}
+
+#[test]
+fn a_precise_cause_replaces_a_vague_one_and_advice_fits_the_library() {
+    let log = [
+        warn("oak", "Cuda failure 800 'operation not permitted'"),
+        warn("oak", "MNNVL (2) is available but not working"),
+    ];
+    assert_eq!(explain(&log).1.iter().map(|finding| finding.message.contains("IMEX")).collect::<Vec<_>>(), [true]);
+    for (line, words) in [
+        ("[oak:7 :0] sock.c:1 UCX  ERROR connect(fd=3, dest_addr=172.17.0.1:4) failed", "UCX_NET_DEVICES"),
+        ("[oak:7 :0] ib.c:1 UCX  ERROR something new", "UCX_LOG_LEVEL"),
+        ("[oak:00007] *** An error occurred in MPI_Bcast", "--tag-output"),
+    ] {
+        let advice = &explain(&[line.into()]).1[0].advice;
+        assert!(advice.contains(words) && !advice.contains("NCCL"), "{advice}");
+    }
 }
 
 #[test]

@@ -151,7 +151,9 @@ impl Importer {
                 let prefix = &plain[..plain.len() - cleaned.len()];
                 self.builder.causes.read(self.lines_read, &format!("{prefix} {}", &cleaned[text.len()..]));
             } else {
-                self.builder.causes.read(self.lines_read, &plain);
+                self.builder
+                    .causes
+                    .read(self.lines_read, nccl_debug::without_stuck_row(&plain, self.readers.nccl_tests.hosts()));
             }
             if text.trim().is_empty() {
                 continue;

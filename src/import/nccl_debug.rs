@@ -50,6 +50,16 @@ pub fn take<'a>(line: &'a str, builder: &mut ProfileBuilder, hosts: &BTreeSet<St
     before
 }
 
+/// A failure's line without the start of a row that it has been printed behind.
+pub fn without_stuck_row<'a>(line: &'a str, hosts: &BTreeSet<String>) -> &'a str {
+    static FAILURE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)[\w./+-]+: Test ").expect("valid"));
+    let Some(found) = line.contains(": Test ").then(|| FAILURE.find(line)).flatten() else { return line };
+    match stuck_cell(&line[..found.start()], found.as_str(), hosts) {
+        0 => line,
+        length => &line[found.start() + length..],
+    }
+}
+
 fn short(text: &str) -> String {
     printable(text).chars().take(200).collect()
 }
@@ -66,7 +76,7 @@ fn stuck_cell(before: &str, origin: &str, hosts: &BTreeSet<String>) -> usize {
 }
 
 fn note_version(message: &str, host: Option<&str>, builder: &mut ProfileBuilder) {
-    let Some((_, rest)) = message.split_once("CCL version ") else { return };
+    let Some((before, rest)) = message.split_once("CCL version ") else { return };
     let version: String =
         rest.trim_start_matches([':', ' ']).chars().take_while(|c| c.is_ascii_digit() || *c == '.').take(20).collect();
     if version.is_empty() {
@@ -75,5 +85,6 @@ fn note_version(message: &str, host: Option<&str>, builder: &mut ProfileBuilder)
     if let Some(host) = host.filter(|_| builder.nccl_versions.len() < MAX_HOSTS) {
         builder.nccl_versions.insert(short(host), version.clone());
     }
-    builder.software.nccl = Some(version);
+    let library = if before.ends_with('R') { &mut builder.software.rccl } else { &mut builder.software.nccl };
+    *library = Some(version);
 }

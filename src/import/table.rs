@@ -208,7 +208,7 @@ impl ProfileBuilder {
                 format!("it has only tables that are no collective of collscope's: {}", abridged(&skipped))
             }
             None if self.has_json => "it has other text before its JSON: keep only the part in braces".into(),
-            None if self.software.nccl.is_some() || !self.profile.latest().transports.is_empty() => {
+            None if self.software.nccl.is_some() || self.software.rccl.is_some() => {
                 "it has NCCL's debug lines, but no table of times".into()
             }
             None => return ImportError::Foreign,
@@ -231,14 +231,14 @@ impl ProfileBuilder {
     }
 
     fn incomplete(&self) -> Vec<Finding> {
-        let more = if self.early_ends.len() > 1 {
-            format!(" Likewise {}.", counted(self.early_ends.len() - 1, "other run"))
-        } else {
-            String::new()
-        };
         let early = self.early_ends.first().map(|first| {
+            let (alike, others): (Vec<&String>, _) = self.early_ends[1..].iter().partition(|&other| other == first);
+            let alike = (!alike.is_empty()).then(|| format!("Likewise {}.", counted(alike.len(), "other run")));
+            let next = others.first().map(|other| format!("In another run, {other}."));
+            let rest =
+                (others.len() > 1).then(|| format!("{} did not end either.", counted(others.len() - 1, "more run")));
             (
-                format!("In the log, {first}.{more}"),
+                joined([Some(format!("In the log, {first}.")), alike, next, rest].into_iter().flatten(), " "),
                 "The rows shown are real. Look at the log's end for why it stopped.",
             )
         });
@@ -280,6 +280,7 @@ impl ProfileBuilder {
         if self.profile.cases.is_empty()
             && self.causes.is_empty()
             && wrong_results.is_none()
+            && (self.profile.latest().transports.is_empty() || !self.early_ends.is_empty())
             && self.launches.iter().all(|launch| !launch.has_job())
         {
             return Err(self.why_empty());

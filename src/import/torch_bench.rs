@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::lines::quantity;
 use super::table::{Entry, ProfileBuilder, Table};
-use super::{Line, Outcome, Reader};
+use super::{ImportError, Line, Outcome, Reader};
 use crate::collective::{Collective, DataType, Op};
 use crate::model::{Memory, Placement, Statistic, Timing};
 use crate::units::Bytes;
@@ -17,6 +17,8 @@ const REMARK: &str = "all_reduce_bench's time is the size over its algbw, a mean
 static TITLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"all_reduce (?:with a ([0-9.e+-]+) ?GB payload \(.*?|over )([0-9]+) ranks").expect("valid")
 });
+static HEADER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\|\s*payload\s*\|\s*busbw\s*\|\s*algbw").expect("valid"));
 static ONE_RATE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"algbw:\s*([0-9.]+)\s*GBps").expect("valid"));
 static ROW: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\|\s*([0-9]+\w*B)\s*\|\s*[0-9.]+GBps\s*\|\s*([0-9.]+)GBps").expect("valid"));
@@ -51,6 +53,11 @@ impl Reader for TorchBench {
                 timing,
                 entries: Vec::new(),
             });
+        } else if self.0.is_none() && line.text.contains("payload") && HEADER.is_match(line.text) {
+            // People paste the table alone.
+            let advice = "this table of all_reduce_bench lacks its title: pass --ranks N";
+            let ranks = builder.hints.ranks.ok_or_else(|| ImportError::Ambiguous(advice.into()))?;
+            self.0 = Some(Test { ranks, payload: None, timing: Timing::Isolated, entries: Vec::new() });
         } else if let Some(test) = self.0.as_mut().filter(|_| line.text.contains("GBps")) {
             let of_row = || {
                 ROW.captures(line.text).map(|row| (row[1].parse().ok().map(|Bytes(bytes)| bytes), quantity(&row[2])))

@@ -69,7 +69,7 @@ fn host_impact(finding: &Finding, hosts: usize) -> Option<HostStatus> {
         Kind::LibraryError => (!finding.is_between_hosts || finding.severity == Severity::Error).then_some(of_a_fault),
         // A setting counts against a host only where the others do not share it.
         Kind::SocketFallback | Kind::NoGdr | Kind::P2pUnused | Kind::LowLimits => {
-            (!names_all && hosts != 1 && !finding.hosts.is_empty()).then_some(of_a_fault)
+            (!names_all && hosts > 1 && !finding.hosts.is_empty()).then_some(of_a_fault)
         }
         // One host can hang all, or spoil everyone's result.
         Kind::Hang | Kind::WrongResults => Some(if names_all { HostStatus::Untested } else { of_a_fault }),

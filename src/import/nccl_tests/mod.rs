@@ -84,7 +84,7 @@ impl Reader for NcclTests {
                 run.is_right = Some(verdict.contains("OK") && run.is_right != Some(false));
                 self.flush_partial(builder);
             } else if text.contains("Test ") && text.contains(" failure") || text.contains("Test timeout") {
-                let words = without_secrets(text.trim());
+                let words = without_secrets(super::nccl_debug::without_stuck_row(text, &self.hosts).trim());
                 builder.profile.log_line(&words);
                 run.failure.get_or_insert(words);
             } else if text.contains("Blocking Enabled") {
@@ -128,10 +128,12 @@ impl NcclTests {
             self.next.program = Some(program.trim().chars().take(80).collect());
         } else if let Some((_, origin)) = text.split_once("# collscope ") {
             self.next.read_origin(origin);
-        } else if text.contains("rccl-tests") || text.contains("RCCL version") {
+        } else if text.contains("rccl-tests") && !text.contains("nccl-tests version") || text.contains("RCCL version") {
             self.run.as_mut().filter(|run| run.footers == 0 && run.rows.is_empty()).unwrap_or(&mut self.next).is_rccl =
                 true;
         } else if let Some((_, rest)) = text.split_once("nccl-library=") {
+            // The banner counts for more than what people have written around it.
+            self.next.is_rccl = false;
             builder.software.nccl =
                 rest.split_whitespace().next().and_then(|code| code.parse().ok()).map(crate::model::nccl_version);
         }
@@ -159,7 +161,8 @@ impl NcclTests {
         let begins_a_run = |run: &&mut Run| {
             device.rank > 0
                 && (run.has_table || run.banners > 1)
-                && !run.devices.last().is_some_and(|last| last.is_in_process_of(&device))
+                && (run.footers >= run.banners.max(1)
+                    || !run.devices.last().is_some_and(|last| last.is_in_process_of(&device)))
         };
         if let Some(later) = self.run.as_mut().filter(begins_a_run).map(Run::split_off_last) {
             self.close(builder)?;
