@@ -145,7 +145,7 @@ fn words_of(name: &str) -> Vec<String> {
 }
 
 /// `void Grid<double>::solve(double const*, int) const` as `Grid::solve`, and gfortran's `__grid_MOD_solve` too.
-fn short_name(function: &str) -> String {
+pub fn short_name(function: &str) -> String {
     if let Some((module, name)) = function.strip_prefix("__").and_then(|rest| rest.split_once("_MOD_")) {
         return printable(&format!("{module}::{name}"));
     }

@@ -17,8 +17,9 @@ pub fn benchmark_time(panels: &[Panel], row: &CallRow) -> Option<Nanos> {
     let is_alike = |series: &&Series| {
         let other = &series.first().key;
         series.origin != Origin::Watch
-            && (other.workload, other.ranks, other.backend.library())
-                == (key.workload, key.ranks, key.backend.library())
+            && (other.workload, other.ranks) == (key.workload, key.ranks)
+            // collscope cannot run Gloo, so any benchmark stands for the fabric.
+            && (other.backend.library() == key.backend.library() || key.backend.library().is_none())
     };
     let likeness = |series: &Series| {
         let other = &series.first().key;

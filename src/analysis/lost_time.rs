@@ -57,17 +57,23 @@ fn most_first(work: impl Iterator<Item = (Rank, f64)>) -> Vec<(Rank, f64)> {
 }
 
 impl LostTime {
-    /// `None` where time outside calls is no measure of work: NCCL's kernels run beside the program's.
+    /// `None` where time outside calls is no measure of work: NCCL's kernels run beside the program's, and a pipeline's stages differ.
     pub fn of(watched: &Watched) -> Option<Self> {
         let run_time = watched.run_time().filter(|time| time.0 > 0)?.0 as f64;
         let is_waiting_known = watched.heard().all(|(_, rank)| rank.waiting_ns.is_some());
+        if watched.traced.as_ref().is_some_and(|traced| traced.is_pipeline || !is_waiting_known) {
+            return None;
+        }
         if (watched.is_mostly_nccl() && !is_waiting_known) || watched.heard().any(|(_, rank)| rank.has_untimed_polls())
         {
             return None;
         }
         // The hosts of a running job are read at different moments, so each rank's shares are stretched to the run time.
         let stretch = |rank: &WatchedRank| {
-            let is_running = watched.exit_code.is_none() && watched.window.is_none() && rank.finalize_ns.0 == 0;
+            let is_running = watched.exit_code.is_none()
+                && watched.traced.is_none()
+                && watched.window.is_none()
+                && rank.finalize_ns.0 == 0;
             if is_running && rank.waited_for_ns.is_none() { run_time / rank.span_ns.0.max(1) as f64 } else { 1.0 }
         };
         let work_of = |rank: &WatchedRank| rank.outside_calls() * rank.span_ns.0 as f64 * stretch(rank);

@@ -106,7 +106,13 @@ impl Status {
             pending: pending.filter(|_| source.live),
             verification: profile.watched().map_or_else(
                 || verification(profile),
-                |watched| watched.exit_code.map_or("watched".into(), |code| format!("exit code {code}")),
+                |watched| {
+                    watched
+                        .exit_code
+                        .map_or(if watched.traced.is_some() { "traced" } else { "watched" }.into(), |code| {
+                            format!("exit code {code}")
+                        })
+                },
             ),
             extent: extent(source),
         }

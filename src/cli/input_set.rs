@@ -11,6 +11,7 @@ use super::inputs::{self, Contents};
 use super::{hosts_files, say};
 use crate::analysis::Source;
 use crate::import::flight_recorder::{self, Dump};
+use crate::import::traces::{self, RankTrace};
 use crate::import::{Hints, ImportError};
 use crate::model::{Ending, Finding, Kind, Origin, Profile, Severity, Skipped};
 use crate::store::ReadError;
@@ -29,12 +30,13 @@ pub struct Input {
     pub path: PathBuf,
     /// Its own name, or its path where another input has the same name.
     pub name: String,
-    is_in_folder: bool,
+    /// The folder that the user has named, where it was found in one.
+    folder: Option<PathBuf>,
 }
 
 impl Input {
     fn source(&self, profile: Profile) -> Source {
-        Source { is_from_folder: self.is_in_folder, ..Source::saved(self.name.clone(), profile.into()) }
+        Source { is_from_folder: self.folder.is_some(), ..Source::saved(self.name.clone(), profile.into()) }
     }
 }
 
@@ -44,7 +46,7 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<Input>> {
     let mut found = Vec::new();
     for path in paths {
         if !path.is_dir() || hosts_files::has_host_files(path) {
-            found.push((path.clone(), false));
+            found.push((path.clone(), None));
             continue;
         }
         let (before, is_shown) = (found.len(), |entry: &DirEntry| {
@@ -52,7 +54,7 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<Input>> {
         });
         for entry in WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_shown) {
             let file = entry.with_context(|| inputs::cannot_read(path))?.into_path();
-            found.extend(file.is_file().then_some((file, true)));
+            found.extend(file.is_file().then(|| (file, Some(path.clone()))));
             if found.len() > MAX_FILES {
                 bail!("{}: it has more than the limit of {MAX_FILES} files", inputs::cannot_read(path));
             }
@@ -63,11 +65,11 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<Input>> {
     }
     let mut namesakes: HashMap<String, usize> = HashMap::new();
     found.iter().for_each(|(path, _)| *namesakes.entry(inputs::short_name(path)).or_default() += 1);
-    let input = |(path, is_in_folder): (PathBuf, bool)| {
+    let input = |(path, folder): (PathBuf, Option<PathBuf>)| {
         let name = Some(inputs::short_name(&path))
             .filter(|name| namesakes[name] == 1)
             .unwrap_or_else(|| path.display().to_string());
-        Input { path, name, is_in_folder }
+        Input { path, name, folder }
     };
     Ok(found.into_iter().map(input).collect())
 }
@@ -77,6 +79,9 @@ pub fn load(all: &[Input], hints: &Hints, is_lenient: bool) -> Result<Vec<Source
     let (mut sources, mut unreadable) = (Vec::new(), Vec::new());
     // Flight-recorder dumps whose paths differ only in the rank are one job.
     let mut jobs: BTreeMap<PathBuf, BTreeMap<Rank, Dump>> = BTreeMap::new();
+    // So are the traces in one folder, and those that are named one by one.
+    let mut traced: Vec<(&Input, RankTrace)> = Vec::new();
+    let mut traces = super::traces::read_all(all.iter().map(|input| input.path.as_path()));
     let of_hosts: Vec<&Input> = all.iter().filter(|input| input.path.is_dir()).collect();
     if let Some(first) = of_hosts.first() {
         let profile = hosts_files::join(of_hosts.iter().map(|input| input.path.clone()).collect());
@@ -84,21 +89,28 @@ pub fn load(all: &[Input], hints: &Hints, is_lenient: bool) -> Result<Vec<Source
             .push(Source::saved(first.name.clone(), profile.with_context(|| inputs::cannot_read(&first.path))?.into()));
     }
     for input in all.iter().filter(|input| !input.path.is_dir()) {
-        if input.is_in_folder && OF_NO_RUN.contains(&extension(&input.name).as_str()) {
+        if input.folder.is_some() && OF_NO_RUN.contains(&extension(&input.name).as_str()) {
             unreadable
                 .push((input, anyhow::Error::from(ImportError::Foreign).context(inputs::cannot_read(&input.path))));
             continue;
         }
-        let read = |contents| match contents {
+        let mut read = |contents| match contents {
             Contents::Dump(dump) => {
                 let name = inputs::short_name(&input.path);
                 let (prefix, rank) = Dump::rank_in(&name)?;
                 jobs.entry(input.path.with_file_name(format!("{prefix}*"))).or_default().insert(rank, dump);
                 Ok(None)
             }
-            other => other.into_profile(hints).map(Some),
+            other => Ok(other
+                .into_profile_or_ranks(hints)?
+                .map_err(|ranks| traced.extend(ranks.into_iter().map(|rank| (input, rank))))
+                .ok()),
         };
-        match inputs::open(&input.path).and_then(read).with_context(|| inputs::cannot_read(&input.path)) {
+        let outcome = match traces.remove(input.path.as_path()) {
+            Some(trace) => trace.map(|trace| traced.push((input, trace))).map(|()| None),
+            None => inputs::open(&input.path).and_then(&mut read),
+        };
+        match outcome.with_context(|| inputs::cannot_read(&input.path)) {
             Ok(Some(profile)) => sources.push(input.source(profile)),
             Ok(None) => {}
             Err(error) => {
@@ -106,7 +118,7 @@ pub fn load(all: &[Input], hints: &Hints, is_lenient: bool) -> Result<Vec<Source
                     error.downcast_ref(),
                     Some(ImportError::Blank | ImportError::Empty(_) | ImportError::Foreign)
                 );
-                if !(input.is_in_folder || (is_lenient && is_empty_run && all.len() >= MIN_IN_A_SET)) {
+                if !(input.folder.is_some() || (is_lenient && is_empty_run && all.len() >= MIN_IN_A_SET)) {
                     return Err(error);
                 }
                 unreadable.push((input, error));
@@ -115,8 +127,9 @@ pub fn load(all: &[Input], hints: &Hints, is_lenient: bool) -> Result<Vec<Source
     }
     for (path, dumps) in &jobs {
         let source = Source::saved(path.display().to_string(), flight_recorder::profile(dumps).into());
-        sources.push(Source { is_from_folder: all.iter().any(|input| input.is_in_folder), ..source });
+        sources.push(Source { is_from_folder: all.iter().any(|input| input.folder.is_some()), ..source });
     }
+    sources.extend(traced_jobs(traced, hints));
     if sources.is_empty() {
         // One that asks for a hint is the most use.
         let asks =
@@ -125,6 +138,31 @@ pub fn load(all: &[Input], hints: &Hints, is_lenient: bool) -> Result<Vec<Source
     }
     account_for(unreadable, all, &mut sources);
     Ok(sources)
+}
+
+fn traced_jobs(mut traced: Vec<(&Input, RankTrace)>, hints: &Hints) -> Vec<Source> {
+    let mut sources = Vec::new();
+    while let Some(&(first, _)) = traced.first() {
+        let of_folder = traced.extract_if(.., |(input, _)| input.folder == first.folder);
+        let jobs = traces::profiles(
+            of_folder.map(|(input, trace)| (input.path.display().to_string(), trace)).collect(),
+            hints.backend.as_deref(),
+        );
+        let (name, count) =
+            (first.folder.as_ref().map_or(first.name.clone(), |folder| folder.display().to_string()), jobs.len());
+        let name = |number| if count > 1 { format!("{name} (job {number})") } else { name.clone() };
+        sources.extend(jobs.into_iter().zip(1..).map(|(job, number)| Source::saved(name(number), job.into())));
+    }
+    sources
+}
+
+/// One job, from a profile or from a folder of traces.
+pub fn load_job(path: &Path) -> Result<Profile> {
+    let sources = load(&expand(&[path.into()])?, &Hints::default(), false)?;
+    match sources.into_iter().rfind(|source| source.profile.watched().is_some()) {
+        Some(job) => Ok(Arc::unwrap_or_clone(job.profile)),
+        None => bail!("--like needs a profile of collscope watch or a job's traces, and {} is none", path.display()),
+    }
 }
 
 /// `log` for `a.log.gz`, and `o` for PBS's `job.o4711`.
@@ -140,10 +178,18 @@ fn account_for(unreadable: Vec<(&Input, anyhow::Error)>, all: &[Input], sources:
     for (input, error) in unreadable {
         let is_unknown_text = matches!(error.downcast_ref(), Some(ImportError::Foreign | ImportError::Blank));
         let is_unrelated = matches!(error.downcast_ref(), Some(ReadError::Foreign))
+            || matches!(error.downcast_ref(), Some(ImportError::OtherTrace))
             || (is_unknown_text && !of_runs.contains(&extension(&input.name)));
-        if is_unrelated && input.is_in_folder {
+        if is_unrelated && input.folder.is_some() {
             let skipped = Skipped { what: printable(&input.name), reason: crate::views::LEFT_OUT.into() };
             Arc::make_mut(&mut sources[0].profile).skipped.push(skipped);
+        } else if let Some(job) = sources
+            .iter_mut()
+            .find(|source| is_traced(source) && matches!(error.downcast_ref(), Some(ImportError::Trace(_))))
+        {
+            let message = format!("{} is left out, because {}.", printable(&input.name), error.root_cause());
+            let finding = Finding::new(Kind::Incomplete, Severity::Warning, message, "Profile that rank again.");
+            Arc::make_mut(&mut job.profile).findings.push(finding);
         } else {
             sources.push(input.source(unread(&error.root_cause().to_string())));
         }
@@ -152,8 +198,12 @@ fn account_for(unreadable: Vec<(&Input, anyhow::Error)>, all: &[Input], sources:
     // A watched job's joined folders stay first, and dumps, which have no one file, last.
     sources.sort_by_key(|source| match places.get(source.name.as_str()) {
         Some(&place) => (!all[place].path.is_dir(), place),
-        None => (true, usize::MAX),
+        None => (!is_traced(source) || all.iter().any(|input| input.folder.is_none()), usize::MAX),
     });
+}
+
+fn is_traced(source: &Source) -> bool {
+    source.profile.watched().is_some_and(|watched| watched.traced.is_some())
 }
 
 fn unread(reason: &str) -> Profile {
@@ -163,7 +213,13 @@ fn unread(reason: &str) -> Profile {
     Profile { findings: vec![finding], ending: Some(Ending::Completed), ..Profile::new(Origin::Import, String::new()) }
 }
 
+/// A job by itself stays what it is.
 pub fn joined(sources: Vec<Source>) -> Profile {
+    if let [only] = &sources[..]
+        && only.profile.watched().is_some()
+    {
+        return Profile::clone(&only.profile);
+    }
     Profile::joined(&sources.into_iter().map(|source| (source.name, source.profile)).collect::<Vec<_>>())
 }
 

@@ -11,6 +11,7 @@ use super::files::is_stdin;
 
 use crate::analysis::Source;
 use crate::import::flight_recorder::Dump;
+use crate::import::traces::{self, RankTrace};
 use crate::import::{Hints, ImportError, Importer, JSON_KEYS, LARGEST_LOG, is_record};
 use crate::model::Profile;
 use crate::store::{self, ReadError};
@@ -23,6 +24,8 @@ pub enum Contents {
     Log(Box<dyn BufRead + Send>),
     /// One rank's, from PyTorch's flight recorder.
     Dump(Dump),
+    /// One rank's, from PyTorch's profiler.
+    Trace(Box<dyn BufRead + Send>),
 }
 
 pub fn open(path: &Path) -> Result<Contents> {
@@ -33,10 +36,19 @@ pub fn open(path: &Path) -> Result<Contents> {
         let length = file.metadata()?.len();
         (Box::new(BufReader::new(file)), length)
     };
-    if length > LARGEST_LOG.0 {
-        return Err(ImportError::TooLarge.into());
-    }
-    let mut text = store::text_of(bytes)?;
+    contents_of(bytes, length)
+}
+
+pub fn is_trace(path: &Path) -> bool {
+    let head = || Ok::<_, anyhow::Error>(head_of(&mut store::text_of(BufReader::new(File::open(path)?))?)?);
+    head().is_ok_and(|head| opens_a_trace(&head))
+}
+
+fn opens_a_trace(head: &[u8]) -> bool {
+    head.trim_ascii_start().starts_with(b"{") && traces::is_trace(head)
+}
+
+fn head_of(text: &mut impl BufRead) -> Result<Vec<u8>, ImportError> {
     // Only a text that opens with a brace is read ahead, so that a live log is drawn from its first line.
     let mut head = Vec::new();
     while head.iter().all(u8::is_ascii_whitespace)
@@ -44,18 +56,30 @@ pub fn open(path: &Path) -> Result<Contents> {
         && text.by_ref().take(1).read_to_end(&mut head)? > 0
     {}
     if head.trim_ascii().is_empty() && (head.len() as u64) < HEAD {
-        return Err(ImportError::Blank.into());
+        return Err(ImportError::Blank);
     }
     if head.ends_with(b"{") || head == [0x80] {
         text.by_ref().take(HEAD).read_to_end(&mut head)?;
     }
-    let is_json = is_one_json_document(&head);
+    Ok(head)
+}
+
+/// `length` is that of the file, or 0.
+pub fn contents_of(bytes: Box<dyn BufRead + Send>, length: u64) -> Result<Contents> {
+    if length > LARGEST_LOG.0 {
+        return Err(ImportError::TooLarge.into());
+    }
+    let mut text = store::text_of(bytes)?;
+    let head = head_of(&mut text)?;
+    let (is_json, is_trace) = (is_one_json_document(&head), opens_a_trace(&head));
     let is_pickle = Dump::is_pickle(&head);
     let is_dump =
         ["\"pg_config\":", "\"process_group\":"].iter().any(|key| String::from_utf8_lossy(&head).contains(key));
     let whole = Cursor::new(head).chain(text);
     Ok(if is_pickle {
         Contents::Dump(Dump::from_pickle(whole)?)
+    } else if is_trace {
+        Contents::Trace(Box::new(whole))
     } else if is_json && is_dump {
         Contents::Dump(Dump::from_json(&store::read_whole(whole, length)?)?)
     } else if is_json {
@@ -84,6 +108,7 @@ impl Contents {
             Self::Dump(_) => {
                 anyhow::bail!("a flight-recorder dump is read by its file's name, with report, view or import")
             }
+            Self::Trace(text) => return Ok(traces::profiles(vec![(String::new(), traces::read(text)?)], None).pop()),
             Self::Log(text) => importer.read_log(text)?,
             Self::Json(json) => {
                 let is_nccl_tests = || {
@@ -103,6 +128,16 @@ impl Contents {
             }
         }
         Ok(None)
+    }
+
+    /// Or, for NCCL Inspector's records, the ranks that are to be joined with other files'.
+    pub fn into_profile_or_ranks(self, hints: &Hints) -> Result<Result<Profile, Vec<RankTrace>>> {
+        let mut importer = Importer::new(hints.clone());
+        if let Some(profile) = self.read_into(&mut importer)? {
+            return Ok(Ok(profile));
+        }
+        let ranks = importer.take_traces()?;
+        Ok(if ranks.is_empty() { Ok(importer.finish()?) } else { Err(ranks) })
     }
 
     pub fn into_profile(self, hints: &Hints) -> Result<Profile> {

@@ -1,26 +1,16 @@
 //! `--like`: a plan made of a watched job's own collectives.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use super::{inputs, say};
+use super::say;
 use crate::collective::{Collective, DataType, Op};
-use crate::import::Hints;
 use crate::model::{Case, Groups, JobCall, Plan, Profile};
 use crate::text::{abridged, counted};
 
 /// Those with the most time.
 const MAX_CALLS: usize = 500;
-
-pub fn load(path: &Path) -> Result<Profile> {
-    let job = inputs::load(path, &Hints::default())?;
-    if job.watched().is_none() {
-        bail!("--like needs a profile of collscope watch, and {} is none", path.display());
-    }
-    Ok(job)
-}
 
 /// Narrows the plan to the job's calls of the plan's workloads, and says which it has to leave out.
 pub fn narrow(plan: &mut Plan, job: &Profile) -> Result<()> {

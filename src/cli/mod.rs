@@ -20,6 +20,7 @@ mod run;
 mod screen;
 #[cfg(feature = "mpi")]
 mod stacks;
+mod traces;
 #[cfg(feature = "mpi")]
 mod tune;
 

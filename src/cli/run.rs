@@ -31,7 +31,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn of(arguments: &MeasureArgs, mut plan: Plan) -> Result<Self> {
-        let job = arguments.like.as_deref().map(like::load).transpose()?;
+        let job = arguments.like.as_deref().map(super::input_set::load_job).transpose()?;
         job.iter().try_for_each(|job| like::narrow(&mut plan, job))?;
         let config = RankConfig {
             plan: Some(plan.clone()),

@@ -95,7 +95,10 @@ fn from_hosts(launcher: &str) -> Result<Vec<RankStack>> {
         }
     }
     if found.is_empty() && !output.status.success() {
-        bail!("the launcher failed ({}). Every host must have collscope at the same path", output.status);
+        bail!(
+            "the launcher failed ({}). If it has not said why, check that every host has collscope at the same path",
+            output.status
+        );
     }
     Ok(found.into_values().collect())
 }

@@ -14,6 +14,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod torch_bench;
+pub mod traces;
 
 use std::io::{self, BufRead};
 
@@ -65,6 +66,10 @@ pub enum ImportError {
     Json(#[from] serde_json::Error),
     #[error("it is damaged, or no dump of PyTorch's flight recorder: {0}")]
     Dump(String),
+    #[error("this trace {0}")]
+    Trace(String),
+    #[error("it is a trace in Chrome's format, but has no operator or kernel as torch.profiler writes them")]
+    OtherTrace,
 }
 
 type Outcome = Result<(), ImportError>;
@@ -180,8 +185,18 @@ impl Importer {
     }
 
     pub fn finish(mut self) -> Result<Profile, ImportError> {
+        let (traces, backend) = (self.take_traces()?, self.builder.hints.backend.clone());
+        let of_job =
+            traces::profiles(traces.into_iter().map(|trace| (String::new(), trace)).collect(), backend.as_deref())
+                .pop();
+        of_job.map_or_else(|| self.builder.into_profile(), Ok)
+    }
+
+    /// The ranks of NCCL Inspector's records, unless the log is a benchmark's or a failed run's.
+    pub fn take_traces(&mut self) -> Result<Vec<traces::RankTrace>, ImportError> {
         self.close_tables()?;
-        self.builder.into_profile()
+        let is_all = self.builder.profile.cases.is_empty() && self.builder.causes.ending(false).is_none();
+        Ok(if is_all { std::mem::take(&mut self.builder.traces) } else { Vec::new() })
     }
 
     /// What has arrived so far, of a log that is still being written.

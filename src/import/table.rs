@@ -56,6 +56,7 @@ pub struct ProfileBuilder {
     pub profile: Profile,
     pub software: Software,
     pub causes: Causes,
+    pub traces: Vec<super::traces::RankTrace>,
     /// Where the next table ran, if the log says.
     next_launch: Option<Launch>,
     launches: Vec<Launch>,
@@ -88,6 +89,7 @@ impl ProfileBuilder {
             profile: Profile::new(Origin::Import, String::new()),
             software,
             causes: Causes::default(),
+            traces: Vec::new(),
             next_launch: None,
             launches: Vec::new(),
             nccl_versions,

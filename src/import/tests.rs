@@ -186,7 +186,7 @@ fn records_and_rates_become_times_at_the_total_size() {
     {
         assert_eq!(digest(&plain(log)), rccl, "{log}");
     }
-    assert_eq!(digest(&plain(INSPECTOR)), ["all-gather 4 KiB on nccl x8 20.0 µs unchecked"]);
+    assert_eq!(digest(&plain(INSPECTOR)), ["all-gather 4 KiB in-job on nccl x8 20.0 µs unchecked"]);
     let times = |log: &str| {
         import(log, ranks(4))
             .unwrap()

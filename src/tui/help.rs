@@ -82,6 +82,9 @@ fn about(tab: Tab, opened: Option<&Subject>) -> (&'static str, Terms) {
         (Tab::Stacks, _) => {
             ("Where each rank's main thread is. Alike ranks are merged, and libraries' frames are folded.", &[])
         }
+        (Tab::Steps, _) => {
+            ("Only communication that compute did not hide costs time. Enter opens the late rank.", &[WAITING])
+        }
         (Tab::Findings, _) => ("All that looks wrong, with the evidence and what to try.", &[]),
         (Tab::Log, _) => ("What the job has printed, and what was skipped.", &[]),
         (Tab::Gpus, _) => ("Each GPU's use, clock, power and temperature.", &[]),

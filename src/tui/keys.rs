@@ -3,8 +3,8 @@
 use crossterm::event::KeyCode::{self, BackTab, Char, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Up};
 
 use super::state::Tab::{
-    self, Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobRanks, Log, Overview, Ranks, Stacks, Timeline,
-    Topology, Traffic, Trend,
+    self, Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobRanks, Log, Overview, Ranks, Stacks, Steps,
+    Timeline, Topology, Traffic, Trend,
 };
 use super::state::{Control, Dashboard};
 
@@ -76,8 +76,8 @@ const fn steering(binding: Binding) -> Binding {
 const CHARTS: &[Tab] = &[Overview, Curves];
 const CASES: &[Tab] = &[Overview, Curves, Ranks, Compare];
 const LISTS: &[Tab] =
-    &[Ranks, Topology, Gpus, Findings, Log, Hosts, Trend, Diagnosis, Calls, JobRanks, Timeline, Traffic, Stacks];
-const JOB_LISTS: &[Tab] = &[Diagnosis, Calls, JobRanks, Timeline, Traffic];
+    &[Ranks, Topology, Gpus, Findings, Log, Hosts, Trend, Diagnosis, Calls, JobRanks, Timeline, Traffic, Stacks, Steps];
+const JOB_LISTS: &[Tab] = &[Diagnosis, Calls, JobRanks, Timeline, Traffic, Steps];
 const FAR: isize = isize::MAX / 2;
 
 /// In the footer's order. The first binding that applies takes the key.
@@ -103,7 +103,7 @@ pub const BINDINGS: &[Binding] = &[
     key("m", "next view", "by site, by function or by size", &[Calls], &[(Char('m'), Action::Mode)]),
     key("m", "metric", "bytes or messages", &[Traffic], &[(Char('m'), Action::Mode)]),
     key("t", "stacks", "show where all ranks are in their code", JOB_LISTS, &[(Char('t'), Action::Stacks)]),
-    key("o", "sort", "sort by the next column (O: reverse; or click its title)", &[Calls, JobRanks, Traffic], &[(Char('o'), Action::Sort), (Char('O'), Action::Reverse)]),
+    key("o", "sort", "sort by the next column (O: reverse; or click its title)", &[Calls, JobRanks, Traffic, Steps], &[(Char('o'), Action::Sort), (Char('O'), Action::Reverse)]),
     key("m", "metric", "busbw, algbw or latency", CHARTS, &[(Char('m'), Action::Metric)]),
     key("m", "metric", "rank by lateness, own time or kernel time", &[Ranks], &[(Char('m'), Action::Mode)]),
     key("m", "next view", "picture, links, device matrix or ring", &[Topology], &[(Char('m'), Action::Mode)]),

@@ -40,19 +40,20 @@ pub enum Tab {
     Timeline,
     Traffic,
     Stacks,
+    Steps,
 }
 
 impl Tab {
     /// In the order of their digits, of which the tenth is 0. A benchmark's tabs keep their digits as they fill during a run.
     pub(super) fn all(analysis: &Analysis) -> Vec<Self> {
         use Tab::{
-            Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobRanks, Log, Overview, Ranks, Stacks, Timeline,
-            Topology, Traffic, Trend,
+            Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobRanks, Log, Overview, Ranks, Stacks, Steps,
+            Timeline, Topology, Traffic, Trend,
         };
         if analysis.is_of_a_job() {
             let all = [
-                Diagnosis, Calls, JobRanks, Timeline, Traffic, Stacks, Findings, Compare, Log, Trend, Gpus, Curves,
-                Topology,
+                Diagnosis, Calls, JobRanks, Timeline, Traffic, Stacks, Steps, Findings, Compare, Log, Trend, Gpus,
+                Curves, Topology,
             ];
             return all.into_iter().filter(|tab| tab.has_content(analysis)).collect();
         }
@@ -61,6 +62,7 @@ impl Tab {
 
     /// A benchmark's tab that has nothing to show is dimmed. Its digit still opens it, and it then says why it is empty.
     pub(super) fn has_content(self, analysis: &Analysis) -> bool {
+        let traced = || analysis.subject().watched()?.traced.as_ref();
         match self {
             Self::Gpus => !analysis.launch().job.gpus.is_empty(),
             Self::Log => {
@@ -70,7 +72,8 @@ impl Tab {
                 analysis.sources.len() > 1
                     || !analysis.is_of_a_job() && analysis.panels.iter().any(|panel| panel.series.len() > 1)
             }
-            Self::Stacks => analysis.subject().origin == Origin::Watch,
+            Self::Stacks => analysis.subject().origin == Origin::Watch && traced().is_none(),
+            Self::Steps => traced().is_some_and(|traced| !traced.steps.is_empty()),
             Self::Hosts => !analysis.verdicts.is_empty(),
             Self::Trend => has_enough_runs(analysis),
             _ => true,

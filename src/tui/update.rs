@@ -174,7 +174,7 @@ impl Dashboard {
                     Metric::Latency => Metric::Busbw,
                 };
             }
-            Action::Stacks => self.open(Tab::Stacks),
+            Action::Stacks => self.open(Some(Tab::Stacks).filter(|tab| tab.has_content(analysis))?),
             Action::LogScale => self.log_scale ^= true,
             Action::Mode => (self.mode, self.sort) = (self.mode + 1, None),
             Action::Gauge => self.gauge += 1,

@@ -3,7 +3,7 @@
 use super::document::{Block, Detail, Picture, section};
 use super::{charts, job_pictures, job_tables};
 use crate::analysis::{Analysis, CallTotals, JobTime, LostTime, Source};
-use crate::model::{Job, Watched};
+use crate::model::{Job, Watched, WatchedRank};
 use crate::text::{counted, joined, percent};
 use crate::units::Nanos;
 
@@ -54,6 +54,7 @@ pub fn blocks(analysis: &Analysis, detail: Detail) -> Vec<Block> {
         if detail != Detail::All && analysis.has_many_files() {
             continue;
         }
+        add(job_tables::STEPS, job_tables::steps(watched, job).shortened(detail, "step"));
         add(job_tables::CALLS, job_tables::calls(analysis, &time, &watched.calls).shortened(detail, "row"));
         if detail != Detail::Summary {
             let [by_function, by_site] = [CallTotals::by_function, CallTotals::by_site].map(|add_up| add_up(watched));
@@ -93,6 +94,18 @@ pub fn sentence(watched: &Watched, time: &JobTime, job: &Job) -> String {
         percent(time.outside_calls()),
         job_tables::outside(watched)
     );
+    let sum =
+        |time: fn(&WatchedRank) -> Option<Nanos>| watched.heard().map(|(_, rank)| time(rank)).sum::<Option<Nanos>>();
+    if let Some((exposed, all)) =
+        sum(|rank| rank.exposed_ns).zip(sum(|rank| Some(rank.collectives_ns + rank.point_to_point_ns)))
+    {
+        let [exposed, all] = [exposed, all].map(|time| Nanos(time.0 / watched.heard().count().max(1) as u64));
+        let hidden = percent((1.0 - exposed.ratio_to(all)).max(0.0));
+        return format!(
+            "Of {}, the mean rank communicated for {all}. Compute hid {hidden} of that, which leaves {exposed} that costs time.",
+            time.span
+        );
+    }
     let waiting = (time.waiting > Nanos(0)).then(|| format!("It waited {} for other ranks.", time.waiting));
     let last = time.last.map(|(rank, share)| {
         format!("Last in {} of the sampled collectives: {}.", percent(share), job.locate(&[rank]))

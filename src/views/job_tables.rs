@@ -3,7 +3,7 @@
 use super::table::{Cell, Table, Tone};
 use crate::analysis::{Analysis, CallTotals, GpuUse, JobTime, LostTime, Source, benchmark_time};
 use crate::model::{
-    CallPath, CallPlace, CallRow, HotFunction, Job, SiteDetail, SiteRank, Traffic, Watched, WatchedRank,
+    CallPath, CallPlace, CallRow, HotFunction, Job, SiteDetail, SiteRank, TracedStep, Traffic, Watched, WatchedRank,
 };
 use crate::text::{joined, percent};
 use crate::units::{Bytes, Nanos, Rank};
@@ -155,6 +155,24 @@ pub fn hot(rank: &WatchedRank) -> Table<'_, &HotFunction> {
         .words("called from", |function| function.caller.clone())
 }
 
+pub const STEPS: &str = "Steps, as the mean rank has them";
+
+pub fn steps<'a>(watched: &'a Watched, job: &'a Job) -> Table<'a, &'a TracedStep> {
+    Table::of(watched.traced.iter().flat_map(|traced| &traced.steps))
+        .numbers("step", |step| step.number)
+        .numbers("time", |step| step.time_ns)
+        .numbers("communication", |step| step.communication_ns)
+        .numbers("not hidden", |step| Cell::toned(step.exposed_ns, Tone::Strong))
+        .numbers("of it waiting", |step| step.waiting_ns)
+        .if_any()
+        .words("late", |step| Some(job.locate(&[step.late.as_ref()?.rank])))
+        .if_any()
+        .numbers("by", |step| Some(step.late.as_ref()?.by_ns))
+        .if_any()
+        .words("its extra time is in", |step| step.late.as_ref()?.work.as_ref().map(|(work, site)| work.at(site)))
+        .if_any()
+}
+
 /// A rank's number, and its totals.
 pub type RankRow<'a> = (Rank, &'a WatchedRank);
 
@@ -181,6 +199,10 @@ pub fn ranks<'a>(source: &'a Source, watched: &Watched, rows: Vec<RankRow<'a>>) 
         .numbers("waiting", move |(_, rank)| Some(share(rank, rank.waiting_ns?.0 as f64 + rank.finalize_ns.0 as f64)))
         .if_any()
         .numbers("transfer", move |(_, rank)| Some(share(rank, rank.transfer_ns?.0 as f64)))
+        .if_any()
+        .numbers("communication", |(_, rank)| rank.exposed_ns.map(|_| rank.collectives_ns + rank.point_to_point_ns))
+        .if_any()
+        .numbers("hidden", |(_, rank)| rank.hidden_share().map(Cell::percent))
         .if_any()
         .numbers("delays others", move |&(number, _)| is_split.then(|| Nanos(caused[number])))
         .if_any()

@@ -48,6 +48,7 @@ mod stuck_jobs;
 mod support;
 #[cfg(feature = "mpi")]
 mod suspending;
+mod traces;
 #[cfg(feature = "mpi")]
 mod training;
 #[cfg(feature = "mpi")]

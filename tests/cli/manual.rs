@@ -64,6 +64,7 @@ fn furnish(sandbox: &Sandbox) {
     for name in ["slurm-4711.out", "pairs/a.log", "logs/a.log"] {
         sandbox.write(name, &log);
     }
+    crate::traces::furnish(sandbox);
     for (folder, name) in [("profiles", "profiles"), ("tests/logs/flight-recorder/timed-out", "dumps")] {
         std::os::unix::fs::symlink(repository(folder), sandbox.path(name)).unwrap();
     }

@@ -36,7 +36,7 @@ fn names_and_log_text_stay_text_everywhere() {
     assert!(!sandbox.run("collscope compare p.json").exits(0).stdout.contains('\x1b'));
     let mut terminal = Terminal::start(&sandbox, "collscope view p.json", 200, 40);
     for keys in ["1", "2", "3", "4", "\r", "m", "mm", "6", "7", "m", "8"] {
-        terminal.press(keys).press("?").shows("Reading the numbers").press("x").shows("<script>");
+        terminal.press(keys).press("?").shows("Help: ").press("x").shows("<script>");
     }
     terminal.press("q").exits(0);
 }

@@ -149,7 +149,8 @@ fn stacks_reaches_the_hosts_of_a_slurm_job_as_the_manual_says() {
             sleep 1
             {} > stacks.txt && grep -q 'waits in MPI_Allreduce' stacks.txt && break
         done
-        squeue -h -j $id -o %T; scancel $id; cat stacks.txt"#,
+        squeue -h -j $id -o %T; scancel $id; cat stacks.txt
+        while squeue -h | grep -q .; do sleep 0.2; done"#,
         command.replace("collscope", "\"$0\"").replace("4711", "'$id'")
     );
     let Some(line) = in_slurm(&sandbox, &script) else { return };

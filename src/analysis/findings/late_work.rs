@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{CallRow, Delay, HotFunction, Lateness, Watched};
+use crate::model::{CallRow, Delay, HotFunction, Lateness, Watched, Work};
 use crate::text::percent;
 use crate::units::{Nanos, Rank};
 
@@ -18,6 +18,29 @@ pub struct Evidence {
     pub sites: Vec<String>,
     /// The library function that the late rank was in, such as `read`.
     pub callee: Option<String>,
+    pub work: Option<Work>,
+}
+
+/// In how many of a trace's steps some ranks were the late ones.
+pub struct LateSteps {
+    late: usize,
+    all: usize,
+}
+
+impl LateSteps {
+    pub fn of(watched: &Watched, ranks: &[Rank]) -> Option<Self> {
+        let steps = &watched.traced.as_ref()?.steps;
+        let late = steps.iter().filter(|step| step.late.as_ref().is_some_and(|late| ranks.contains(&late.rank)));
+        Some(Self { late: late.count(), all: steps.len() })
+    }
+
+    pub fn is_by_chance(&self) -> bool {
+        4 * self.late < 3 * self.all
+    }
+
+    pub fn sentence(&self) -> Option<String> {
+        (self.all > 1).then(|| format!("It is late in {} of {} steps.", self.late, self.all))
+    }
 }
 
 /// Of the delays that the test lets through: one from the pair of places that has most waiting over all their ranks.
@@ -33,7 +56,7 @@ pub fn main_delay(watched: &Watched, is_wanted: impl Fn(&Delay) -> bool) -> Opti
 fn place_of(function: &HotFunction) -> String {
     let callee = function.callee.as_ref().map(|callee| format!(". There it is in {callee}")).unwrap_or_default();
     let caller = function.caller.as_ref().map(|caller| format!(", called from {caller}")).unwrap_or_default();
-    format!("{}{caller}{callee}", function.site)
+    format!("{}{caller}{callee}", function.work.map_or(function.site.clone(), |work| work.at(&function.site)))
 }
 
 impl Evidence {
@@ -45,14 +68,26 @@ impl Evidence {
         }
     }
 
-    pub fn is_of_a_data_loader(&self) -> bool {
+    /// For the kinds of work that PyTorch's ranks do.
+    pub fn advice_on_its_work(&self, who: &str) -> Option<String> {
         let mut names = self.sites.iter().take(1).chain(&self.callee);
-        names.any(|name| ["__getitem__", "DataLoader"].iter().any(|part| name.contains(part)))
+        let is_loading = names.any(|name| ["__getitem__", "DataLoader"].iter().any(|part| name.contains(part)));
+        Some(match self.work.filter(|&work| work != Work::Cpu).or(is_loading.then_some(Work::DataLoader))? {
+            Work::DataLoader => format!(
+                "Speed up the data loading of {who}: give its DataLoader more workers, or look at its storage and its share of the data."
+            ),
+            Work::Kernel => format!(
+                "If {who} has larger inputs, even them out. Otherwise its GPU is slower: check its clock, with collscope run dot."
+            ),
+            Work::IdleGpu | Work::Cpu => format!(
+                "The GPU of {who} waits for its CPU. Look at that code, at its cores, and at other load on its host."
+            ),
+        })
     }
 
     fn name_function(&mut self, function: &HotFunction) {
         self.name([Some(function.site.clone()), function.caller.clone()]);
-        self.callee.clone_from(&function.callee);
+        (self.callee, self.work) = (function.callee.clone(), function.work);
     }
 
     /// Where a rank spends this many nanoseconds more than its peers. Returns whether the samples show that.

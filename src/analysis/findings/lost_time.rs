@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::late_work::{Evidence, main_delay};
+use super::late_work::{Evidence, LateSteps, main_delay};
 use crate::analysis::{AgainstBenchmark, CallTotals, LostTime, Phase};
 use crate::model::{Delay, Finding, Job, Kind, Lateness, Severity, Watched};
 use crate::text::{joined, percent};
@@ -36,7 +36,9 @@ impl Causes<'_> {
     }
 
     fn is_at_least(&self, loss: f64, share: f64) -> bool {
-        loss >= SHORTEST_LOSS.max(share * self.lost.run_time)
+        // A trace is a few steps from the middle of a job.
+        let shortest = if self.watched.traced.is_some() { 0.0 } else { SHORTEST_LOSS };
+        loss >= shortest.max(share * self.lost.run_time)
     }
 
     fn finding(
@@ -102,6 +104,10 @@ impl Causes<'_> {
             });
         }
         let &(first, most) = lost.work.iter().find(|(rank, _)| ranks.contains(rank))?;
+        let steps = LateSteps::of(watched, &ranks);
+        if steps.as_ref().is_some_and(LateSteps::is_by_chance) && !self.is_at_least(lead, 1.5 * LARGE) {
+            return None;
+        }
         let mut evidence = Evidence::default();
         evidence.sentences.push(format!(
             "The others wait for {}, which {} {:.1} times as long as the mean rank.",
@@ -109,6 +115,7 @@ impl Causes<'_> {
             if ranks.len() == 1 { "works" } else { "work up to" },
             most / lost.mean_work.max(1.0)
         ));
+        evidence.sentences.extend(steps.and_then(|steps| steps.sentence()));
         let delay = main_delay(watched, |delay| ranks.binary_search(&delay.rank).is_ok());
         if !evidence.add_extra_work(watched, first, lead) {
             delay.inspect(|delay| evidence.add_calls_around(delay));
@@ -138,10 +145,8 @@ impl Causes<'_> {
                 "Something else runs on the core of {who}. Check the binding, and look for other processes on {}.",
                 joined(&hosts, ", ")
             )
-        } else if evidence.is_of_a_data_loader() {
-            format!(
-                "Speed up the data loading of {who}: give its DataLoader more workers, or look at its storage and its share of the data."
-            )
+        } else if let Some(advice) = evidence.advice_on_its_work(&who) {
+            advice
         } else if is_in(&["read", "write", "sync", "open", "close", "flush"]) && !is_in(&["pthread"]) {
             format!("Take the I/O off {who}: spread it over the ranks, do it less often, or overlap it with the work.")
         } else if are_whole_hosts && ranks.len() > hosts.len() {
@@ -218,7 +223,9 @@ impl Causes<'_> {
         let heavy: Vec<(&Phase, Vec<Rank>)> = phases.iter().map(|phase| (phase, heavy_in(phase))).collect();
         let turns: Vec<_> = heavy.chunk_by(|a, b| a.1 == b.1).filter(|turn| !turn[0].1.is_empty()).collect();
         let ranks = Vec::from_iter(turns.iter().flat_map(|turn| turn[0].1.iter().copied()).collect::<BTreeSet<Rank>>());
-        (turns.len() > 1 && ranks.len() > 1).then_some(())?;
+        // In a few steps some rank is always last.
+        let is_sure = self.watched.traced.is_none() || self.is_at_least(gain, LARGE);
+        (turns.len() > 1 && ranks.len() > 1 && is_sure).then_some(())?;
         let told = turns.iter().take(4).map(|turn| {
             let (from, to) = (turn[0].0.window.from_ns, turn[turn.len() - 1].0.window.to_ns);
             format!("{} from {from} to {to}", self.job.locate(&turn[0].1))
@@ -265,7 +272,7 @@ impl Causes<'_> {
 
     fn transfer(&self) -> Option<Finding> {
         let lost = &self.lost;
-        let sites = CallTotals::by_site(self.watched);
+        let (sites, is_whole) = (CallTotals::by_site(self.watched), self.watched.ranks.iter().all(Option::is_some));
         let site =
             sites.iter().max_by_key(|site| site.transfer).filter(|_| self.is_at_least(lost.transfer, NOTABLE))?;
         let row =
@@ -276,7 +283,8 @@ impl Causes<'_> {
         );
         let mut evidence = Evidence { sites: Vec::from_iter(site.place.site.clone()), ..Evidence::default() };
         evidence.sentences.push(format!(
-            "No rank is at fault. The largest part, {}, is in {}{}{}.",
+            "{} The largest part, {}, is in {}{}{}.",
+            if is_whole { "No rank is at fault." } else { "It includes any waiting for the ranks that were not seen." },
             percent(site.transfer.0 as f64 / all.max(1.0)),
             site.place.function,
             size.unwrap_or_default(),
@@ -311,6 +319,12 @@ impl Causes<'_> {
             {
                 "Mend the transport first: MPI uses TCP between the ranks of one host.".into()
             }
+            Some(ratio) if row.backend.known().is_none() => {
+                evidence.sentences.push(format!(
+                    "These transfers take {ratio:.1} times as long as in the baseline, which ran on another library."
+                ));
+                in_the_program.into()
+            }
             Some(ratio) if ratio >= SLOWER_THAN_BENCHMARK => {
                 gain *= 1.0 - 1.0 / ratio;
                 evidence.sentences.push(format!(
@@ -333,6 +347,7 @@ impl Causes<'_> {
         }
         let is_sure = lost.is_waiting_known && !is_crowded && self.is_at_least(gain, LARGE)
             || ratio >= Some(SLOWER_THAN_BENCHMARK);
+        let is_sure = is_sure && is_whole;
         let severity = if is_sure { Severity::Warning } else { Severity::Info };
         Some(Finding { severity, ..self.finding(Kind::SlowTransfer, "Transfer", gain, evidence, advice, &[]) })
     }

@@ -35,7 +35,11 @@ pub fn findings(source: &Source, sources: &[Source], panels: &[Panel]) -> Vec<Fi
         .filter(|(_, rank)| rank.waited_for_ns.is_none() && rank.point_to_point_ns.0 > 0)
         .map(|(number, _)| number)
         .collect();
-    if watched.is_mostly_nccl() && !alone.is_empty() && !watched.traffic.is_empty() {
+    let is_pipeline = watched
+        .traced
+        .as_ref()
+        .map_or(watched.is_mostly_nccl() && !watched.traffic.is_empty(), |traced| traced.is_pipeline);
+    if is_pipeline && !alone.is_empty() {
         note(
             Kind::NotSeen,
             format!(
@@ -84,6 +88,7 @@ pub fn findings(source: &Source, sources: &[Source], panels: &[Panel]) -> Vec<Fi
         );
     }
     if !has_causes
+        && !is_pipeline
         && found.iter().all(|finding| finding.kind != Kind::Straggler)
         && time.share_of(time.waiting) >= MUCH_WAITING
         && time.waiting >= EXTRA_TIME
@@ -103,8 +108,9 @@ fn stragglers_on_nccl(job: &Job, watched: &Watched) -> Vec<Finding> {
     let mut ranks: Vec<(Rank, &WatchedRank)> = watched.heard().collect();
     ranks.sort_by_key(|(_, rank)| std::cmp::Reverse(rank.waited_for_ns));
     let describe = |(number, rank): (Rank, &WatchedRank)| {
-        let cost =
-            rank.waited_for_ns.filter(|&cost| cost >= EXTRA_TIME && cost.ratio_to(rank.span_ns) >= EXTRA_SHARE)?;
+        let cost = rank.waited_for_ns.filter(|&cost| {
+            (cost >= EXTRA_TIME || watched.traced.is_some()) && cost.ratio_to(rank.span_ns) >= EXTRA_SHARE
+        })?;
         let mut evidence = Evidence::default();
         evidence.sentences.push(format!(
             "The others wait for {}: in the calls that they share with it, they spend {cost} longer than it does, of {}.{}",
@@ -116,6 +122,7 @@ fn stragglers_on_nccl(job: &Job, watched: &Watched) -> Vec<Finding> {
         evidence.add_longest_wait(watched);
         let advice = "Run again with the ranks on other hosts. If the same rank is late, it has more work or does the I/O. If the \
                       same host is, check it with collscope run dot links.";
+        let advice = evidence.advice_on_its_work(&format!("rank {number}")).unwrap_or(advice.into());
         let finding =
             Finding::new(Kind::Straggler, Severity::Warning, evidence.sentences.join(" "), advice).on(job, &[number]);
         // Its extra work would be shared out, and not vanish.
@@ -129,7 +136,7 @@ fn arrivals(rank: &WatchedRank) -> String {
     let matched = counted(rank.matched_calls as usize, "collective");
     let share = rank.last_share().filter(|&share| share > 0.0);
     share
-        .map(|share| format!(" It arrived last in {} of the {matched} that were sampled.", percent(share)))
+        .map(|share| format!(" It arrived last in {} of the {matched} that were matched.", percent(share)))
         .unwrap_or_default()
 }
 

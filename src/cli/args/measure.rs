@@ -67,7 +67,7 @@ pub struct MeasureArgs {
     /// Measure just these sizes, such as 24,3000,1M
     #[arg(long, value_name = "A,B", value_parser = Sizes::listed, conflicts_with_all = ["min_bytes", "max_bytes", "factor", "step"], help_heading = CASES)]
     sizes: Option<Sizes>,
-    /// Measure the collectives, sizes, types and groups of the job in this profile of `collscope watch`
+    /// Measure the collectives, sizes, types and groups of the job in this profile of `collscope watch`, or in this folder of traces
     #[arg(long, value_name = "PROFILE", conflicts_with_all = ["sizes", "min_bytes", "max_bytes", "factor", "step", "dtype", "op", "groups", "scale"], help_heading = CASES)]
     pub like: Option<PathBuf>,
     /// i8, u8, i32, u32, i64, u64, f16, bf16, f32, f64, f8e4m3, f8e5m2 or all

@@ -67,9 +67,9 @@ pub enum Subcommand {
     Stacks(StacksArgs),
     /// Find faster algorithms, prove the gain, and write the files that turn them on
     Tune(Box<TuneArgs>),
-    /// Open profiles and logs in the dashboard; several are drawn over each other
+    /// Open profiles, logs and PyTorch's traces in the dashboard; several are drawn over each other
     View(ViewArgs),
-    /// Write profiles and logs as a table or a document
+    /// Write profiles, logs and PyTorch's traces as a table or a document
     Report(ReportArgs),
     /// Compare the variants or two backends of one file, or the first file with the last
     Compare(CompareArgs),

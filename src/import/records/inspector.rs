@@ -1,69 +1,104 @@
 //! NCCL Inspector's records: one for each call on each rank of a real job.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::number;
-use crate::collective::Collective;
-use crate::import::Outcome;
-use crate::import::table::{Entry, ProfileBuilder, Table};
-use crate::model::{Memory, Statistic, Timing};
+use crate::import::table::ProfileBuilder;
+use crate::import::traces::{Call, Group, Operation, RankTrace};
+use crate::import::{ImportError, MAX_RANKS, Outcome};
+use crate::text::printable;
 
-const REMARK: &str =
-    "NCCL Inspector's time is the mean over a job's own calls and ranks, with any wait for a late rank";
+const MAX_CALLS: usize = 5_000_000;
+/// In microseconds: a day.
+const LONGEST_CALL: f64 = 864e8;
 
-#[derive(Clone, Copy, Default)]
-struct Sum {
-    micros: f64,
-    calls: f64,
-}
+/// A host and a process id.
+type Process = (Option<String>, u64);
 
-/// The calls so far: by collective and rank count, and then by total size.
+/// The calls so far.
 #[derive(Clone, Default)]
 pub struct Calls {
-    sums: BTreeMap<(Collective, usize), BTreeMap<u64, Sum>>,
+    /// The latest header and metadata. Some releases write them once for a batch of records.
+    heading: (Value, Value),
+    /// By process and communicator: the places that it has there. It has one for each of its GPUs.
+    places: HashMap<(Process, String), Vec<usize>>,
+    indices: HashMap<(Process, usize), usize>,
+    traces: Vec<RankTrace>,
+    functions: HashMap<String, Arc<str>>,
     count: usize,
 }
 
 impl Calls {
     pub fn add(&mut self, record: &Value, builder: &mut ProfileBuilder) -> Outcome {
-        let call = &record["coll_perf"];
-        let name = call["coll"].as_str().unwrap_or("sends and receives");
-        let Ok(collective) = name.parse::<Collective>() else {
-            builder.skip(&format!("NCCL Inspector's {name}"), "it is no collective of collscope's");
-            return Ok(());
-        };
-        let read = || {
-            let ranks = number(&record["header"]["n_ranks"]).filter(|&ranks| ranks >= 1.0)? as usize;
-            // It prints the count that the call was given, which for a collective with blocks is one rank's.
-            let bytes = (number(&call["coll_msg_size_bytes"])? as u64).checked_mul(collective.blocks(ranks))?;
-            Some((ranks, bytes, number(&call["coll_exec_time_us"]).filter(|&micros| micros > 0.0)?))
-        };
-        let Some((ranks, bytes, micros)) = read() else {
-            builder.unusable_rows += 1;
-            return Ok(());
-        };
-        let sum = self.sums.entry((collective, ranks)).or_default().entry(bytes).or_default();
-        self.count += usize::from(sum.calls == 0.0);
-        (sum.micros, sum.calls) = (sum.micros + micros, sum.calls + 1.0);
-        builder.check_room(self.count)
+        if record.get("header").is_some() {
+            self.heading = (record["header"].clone(), record["metadata"].clone());
+        }
+        if let Some(kind) = ["coll", "p2p"].into_iter().find(|kind| record.get(format!("{kind}_perf")).is_some()) {
+            builder.unusable_rows += usize::from(self.add_call(kind, &record[format!("{kind}_perf")]).is_none());
+            self.count += 1;
+        }
+        if self.count > MAX_CALLS {
+            Err(ImportError::Trace(format!("has more than the limit of {MAX_CALLS} calls")))
+        } else {
+            Ok(())
+        }
     }
 
-    pub fn add_to(self, builder: &mut ProfileBuilder) -> Outcome {
-        let entry = |(bytes, sum): (u64, Sum)| Entry { bytes, micros: sum.micros / sum.calls, ..Entry::default() };
-        self.sums.into_iter().try_for_each(|((collective, ranks), sizes)| {
-            builder.add(Table {
-                tool: "NCCL Inspector".into(),
-                collective,
-                ranks,
-                backend: "nccl".into(),
-                memory: Memory::Gpu,
-                timing: Timing::Isolated,
-                statistic: Statistic::MeanOverRanks,
-                remark: REMARK.into(),
-                entries: sizes.into_iter().map(entry).collect(),
-            })
-        })
+    fn add_call(&mut self, kind: &str, call: &Value) -> Option<()> {
+        let ((header, metadata), field) = (&self.heading, |name: &str| number(&call[format!("{kind}_{name}")]));
+        let size = number(&header["n_ranks"]).filter(|ranks| (1.0..=MAX_RANKS as f64).contains(ranks))? as usize;
+        let place = number(&header["rank"]).map(|place| place as usize).filter(|&place| place < size)?;
+        let micros = field("exec_time_us").filter(|&micros| micros > 0.0 && micros < LONGEST_CALL)?;
+        let name = call[kind].as_str()?;
+        let operation = Operation::named(name);
+        // It prints the count that the call was given, which for a collective with blocks is one rank's.
+        let blocks = if let Operation::Collective(collective) = operation { collective.blocks(size) } else { 1 };
+        let bytes = (field("msg_size_bytes")? as u64).checked_mul(blocks)?;
+        let process = (metadata["hostname"].as_str().map(printable), number(&metadata["pid"]).unwrap_or(0.0) as u64);
+        let id = header["id"].as_str().map_or(size.to_string(), printable);
+        let places = self.places.entry((process.clone(), id.clone())).or_default();
+        places.extend((!places.contains(&place)).then_some(place));
+        let gpu = places.iter().position(|&known| known == place)?;
+        let index = *self.indices.entry((process.clone(), gpu)).or_insert_with(|| {
+            self.traces.push(RankTrace { host: process.0, backend: "nccl".into(), ..RankTrace::default() });
+            self.traces.len() - 1
+        });
+        let trace = &mut self.traces[index];
+        let group = trace.groups.iter().position(|group| group.name == id).unwrap_or_else(|| {
+            let description = header["comm_name"].as_str().map(printable);
+            trace.groups.push(Group {
+                name: id,
+                description,
+                size: Some(size),
+                members: Vec::new(),
+                own_place: Some(place),
+            });
+            trace.groups.len() - 1
+        });
+        let call = Call {
+            function: self
+                .functions
+                .entry(name.into())
+                .or_insert_with(|| printable(&format!("nccl{name}")).into())
+                .clone(),
+            operation,
+            span: (0, 0),
+            group: Some(group),
+            bytes: Some(bytes),
+            dtype: None,
+            peer: field("peer").map(|place| place as usize),
+            sequence: field("sn").filter(|_| kind == "coll").map(|number| number as u64),
+            step: 0,
+            site: None,
+        };
+        trace.add_call_before(number(&metadata["dump_timestamp_us"]), (micros * 1e3).round() as i64, call);
+        Some(())
+    }
+
+    pub fn add_to(self, builder: &mut ProfileBuilder) {
+        builder.traces.extend(self.traces);
     }
 }

@@ -11,7 +11,7 @@ use super::{Line, Outcome, Reader};
 
 /// Of a record that a formatter has spread over several lines.
 const LONGEST_RECORD: usize = 64 << 10;
-const KEYS: [&str; 3] = ["\"algBw\"", "\"coll_perf\"", "\"p2p_perf\""];
+const KEYS: [&str; 4] = ["\"algBw\"", "\"n_ranks\"", "\"coll_perf\"", "\"p2p_perf\""];
 
 /// The state of reading records.
 #[derive(Clone, Default)]
@@ -50,8 +50,8 @@ impl Reader for Records {
     fn close(&mut self, builder: &mut ProfileBuilder) -> Outcome {
         let Self { rccl, inspector, unfinished } = std::mem::take(self);
         builder.unusable_rows += usize::from(is_record(&unfinished));
-        rccl.add_to(builder)?;
-        inspector.add_to(builder)
+        inspector.add_to(builder);
+        rccl.add_to(builder)
     }
 }
 
@@ -63,7 +63,9 @@ impl Records {
         while let Some(start) = text.find('{') {
             let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter::<Value>();
             match values.next() {
-                Some(Ok(record)) if record.get("header").is_some() => self.inspector.add(&record, builder)?,
+                Some(Ok(record)) if ["header", "coll_perf", "p2p_perf"].iter().any(|key| record.get(key).is_some()) => {
+                    self.inspector.add(&record, builder)?
+                }
                 Some(Ok(record)) => self.rccl.add(&record, builder)?,
                 _ => {
                     builder.unusable_rows += 1;

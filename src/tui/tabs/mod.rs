@@ -30,7 +30,7 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
         Tab::Compare => compare::draw(dashboard, analysis, area, buffer),
         Tab::Log => log::draw(dashboard, analysis, area, buffer),
         Tab::Hosts => hosts::draw(dashboard, analysis, area, buffer),
-        Tab::Diagnosis | Tab::Calls | Tab::JobRanks | Tab::Timeline | Tab::Traffic => {
+        Tab::Diagnosis | Tab::Calls | Tab::JobRanks | Tab::Timeline | Tab::Traffic | Tab::Steps => {
             job::draw(dashboard, analysis, area, buffer)
         }
         Tab::Stacks => job::stacks::draw(dashboard, analysis, area, buffer),

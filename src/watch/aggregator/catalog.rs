@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use collscope_watch::calls::{RowKey, Size};
 
 use super::places::Places;
-use crate::model::{CallPlace, Course, Groups, MAX_RANKS};
+use crate::model::{CallPlace, Course, MAX_RANKS};
 use crate::units::{Nanos, Rank};
 use crate::watch::state::GroupMembers;
 
@@ -133,20 +133,5 @@ impl Catalog {
             self.growth.push(Growth::default());
             self.kinds.len() - 1
         })
-    }
-}
-
-impl Group {
-    /// The rule of `--groups` that has this among its groups.
-    pub fn rule(&self, job_ranks: usize) -> Groups {
-        let (size, first) = (self.size, self.members.first().copied().unwrap_or(0));
-        let has_step = |step: usize| self.members.iter().copied().eq((0..size).map(|place| first + step * place));
-        match job_ranks.checked_div(size).filter(|_| job_ranks.is_multiple_of(size)) {
-            Some(1) => Groups::World,
-            _ if size == 1 => Groups::Size(1),
-            Some(_) if first.is_multiple_of(size) && has_step(1) => Groups::Size(size),
-            Some(count) if has_step(count) => Groups::Stride(count),
-            _ => Groups::Listed,
-        }
     }
 }

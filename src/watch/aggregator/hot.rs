@@ -127,6 +127,7 @@ impl HotFunctions {
                 site,
                 caller,
                 callee,
+                work: None,
                 time: function.time.clone().rounded(count.min(8)),
                 peers_ns: Nanos(peers),
             })

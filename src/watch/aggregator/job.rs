@@ -11,9 +11,6 @@ use crate::text::printable;
 use crate::units::Nanos;
 use crate::watch::state::{Hello, Starter};
 
-/// The host of a rank that has not been heard.
-const UNKNOWN_HOST: &str = "unknown";
-
 /// The GPUs' readings.
 #[derive(Default)]
 pub struct Gpus {
@@ -69,7 +66,7 @@ pub fn assemble(starters: &[Starter], processes: &[Process]) -> Job {
     let described: HashMap<&str, &Host> =
         hellos().filter_map(|hello| Some((hello.host_name.as_str(), hello.host.as_ref()?))).collect();
     for (hello, pid) in places {
-        let name = hello.map_or(UNKNOWN_HOST, |hello| &hello.host_name);
+        let name = hello.map_or(Host::UNKNOWN, |hello| &hello.host_name);
         let host = *indices.entry(name).or_insert_with(|| {
             job.hosts.push(Host { name: printable(name), ..described.get(name).copied().cloned().unwrap_or_default() });
             job.hosts.len() - 1

@@ -259,6 +259,7 @@ impl Aggregator {
                 .and_then(|path| Some(printable(&std::path::Path::new(path).file_name()?.to_string_lossy()))),
             no_samples_because: self.processes.iter().find_map(|process| process.obstacle.as_deref().map(printable)),
             paused_ns: snapshot.heard().map(|process| process.status.paused).max().unwrap_or_default(),
+            traced: None,
             window: None,
         }
     }

@@ -29,7 +29,8 @@ impl<'a> JobSnapshot<'a> {
     pub fn new(job: Job, processes: &'a [Process], catalog: &'a Catalog, now: Nanos) -> Self {
         let mut ranks = vec![None; job.ranks.len()];
         processes.iter().for_each(|process| ranks[process.rank] = Some(process));
-        let rules = catalog.groups.iter().map(|group| group.rule(ranks.len())).collect();
+        let rules =
+            catalog.groups.iter().map(|group| Groups::with_group(&group.members, group.size, ranks.len())).collect();
         let mut spans = vec![Nanos(0); ranks.len()];
         processes.iter().for_each(|process| spans[process.rank] += process.status.span);
         let longest = spans.iter().max().copied().unwrap_or_default();

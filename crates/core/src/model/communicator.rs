@@ -55,6 +55,21 @@ impl Groups {
     }
 }
 
+impl Groups {
+    /// The rule that has a group of this size among its groups. Not all of the members need be known.
+    pub fn with_group(members: &BTreeSet<Rank>, size: usize, job_ranks: usize) -> Self {
+        let first = members.first().copied().unwrap_or(0);
+        let has_step = |step: usize| members.iter().copied().eq((0..size).map(|place| first + step * place));
+        match job_ranks.checked_div(size).filter(|_| job_ranks.is_multiple_of(size)) {
+            Some(1) => Self::World,
+            _ if size == 1 => Self::Size(1),
+            Some(_) if first.is_multiple_of(size) && has_step(1) => Self::Size(size),
+            Some(count) if has_step(count) => Self::Stride(count),
+            _ => Self::Listed,
+        }
+    }
+}
+
 impl fmt::Display for Groups {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

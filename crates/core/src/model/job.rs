@@ -129,6 +129,11 @@ impl Host {
     }
 }
 
+impl Host {
+    /// In place of the name of a host that nothing tells.
+    pub const UNKNOWN: &str = "unknown";
+}
+
 impl Job {
     /// Who made its GPUs.
     pub fn vendor(&self) -> Vendor {
@@ -200,6 +205,7 @@ impl Job {
     pub fn locate(&self, ranks: &[Rank]) -> String {
         match self.host_names(ranks).as_slice() {
             [] => numbered("rank", ranks),
+            [only] if only == Host::UNKNOWN => numbered("rank", ranks),
             hosts => format!("{} on {}", numbered("rank", ranks), abridged(hosts)),
         }
     }

@@ -31,6 +31,7 @@ mod split;
 mod stacks;
 mod task;
 mod telemetry;
+mod traced;
 mod transport;
 mod variant;
 mod vendor;
@@ -70,6 +71,7 @@ pub use telemetry::{
     GpuReading, GpuSummary, NicTraffic, Retransmissions, THROTTLED_BY_HEAT, THROTTLED_BY_POWER, Telemetry,
     TelemetrySample, Usage, throttle_names,
 };
+pub use traced::{LateRank, Traced, TracedStep, Work};
 pub use transport::{Transport, nccl_version};
 pub use vendor::Vendor;
 pub use waiting::{CallPath, CallPlace, Delay, HotFunction, Lateness, SiteDetail, SiteRank};

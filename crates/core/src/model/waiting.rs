@@ -85,6 +85,9 @@ pub struct HotFunction {
     pub caller: Option<String>,
     /// The library function that it was in there, such as `read`.
     pub callee: Option<String>,
+    /// What kind of place it is, in a trace.
+    #[serde(default)]
+    pub work: Option<super::Work>,
     /// Nanoseconds, in all lines of the function.
     pub time: Course,
     /// The mean of the other ranks.

@@ -43,6 +43,9 @@ pub struct Watched {
     /// The time for which the program had turned profiling off with `MPI_Pcontrol`. It is in no other figure.
     #[serde(default)]
     pub paused_ns: Nanos,
+    /// Where it was read from its ranks' traces.
+    #[serde(default)]
+    pub traced: Option<super::Traced>,
     /// The part of the run that the figures are of, where that is not all of it.
     #[serde(default)]
     pub window: Option<Window>,
@@ -123,6 +126,9 @@ pub struct WatchedRank {
     pub waiting_ns: Option<Nanos>,
     #[serde(default)]
     pub transfer_ns: Option<Nanos>,
+    /// In a trace: the part of its time in calls that compute did not hide.
+    #[serde(default)]
+    pub exposed_ns: Option<Nanos>,
     /// From its `MPI_Finalize` until the last rank's.
     #[serde(default)]
     pub finalize_ns: Nanos,
@@ -313,9 +319,15 @@ impl WatchedRank {
     pub fn outside_calls(&self) -> f64 {
         let in_calls = match self.waiting_ns.zip(self.transfer_ns) {
             Some((waiting, transfer)) => (waiting.0 as f64 + transfer.0 as f64) / self.span_ns.0.max(1) as f64,
-            None => self.shares().iter().sum(),
+            None => self.exposed_ns.map_or(self.shares().iter().sum(), |exposed| exposed.ratio_to(self.span_ns)),
         };
         (1.0 - in_calls).max(0.0)
+    }
+
+    /// In a trace: the share of its time in calls in which it also computed.
+    pub fn hidden_share(&self) -> Option<f64> {
+        let in_calls = Some(self.collectives_ns + self.point_to_point_ns).filter(|time| time.0 > 0)?;
+        Some((1.0 - self.exposed_ns?.ratio_to(in_calls)).max(0.0))
     }
 
     /// Whether it polled much and that was not timed, as in the profiles of earlier releases.

@@ -125,6 +125,10 @@ impl WatchedRank {
             transfer_ns: self.transfer_ns.map(|_| time_in(&self.transfer_percent)),
             finalize_ns: self.idle().overlap(window),
             queued_ns: scaled(self.queued_ns, of_span),
+            exposed_ns: self.exposed_ns.map(|time| match self.waiting_ns {
+                Some(_) => time_in(&self.waiting_percent) + time_in(&self.transfer_percent),
+                None => scaled(time, of_span),
+            }),
             // These are known only for the whole run.
             waited_for_ns: self.waited_for_ns.map(|time| scaled(time, of_span)),
             hot: hot.filter(|function| function.time.total() > 0).collect(),

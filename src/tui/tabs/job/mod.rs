@@ -14,6 +14,7 @@ use crate::analysis::{Analysis, JobTime};
 use crate::model::{Job, Watched};
 use crate::tui::state::{Dashboard, Subject, Tab};
 use crate::tui::widgets::{boxed, explain};
+use crate::views::job_tables;
 
 /// The launch that is shown.
 struct Shown<'a> {
@@ -39,6 +40,14 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
         (None, Tab::JobRanks) => ranks::draw(dashboard, shown, area, buffer),
         (None, Tab::Timeline) => timeline::draw(dashboard, shown, area, buffer),
         (None, Tab::Traffic) => traffic::draw(dashboard, shown, area, buffer),
+        (None, Tab::Steps) => {
+            let selected = dashboard.list(
+                job_tables::steps(watched, shown.job),
+                boxed(job_tables::STEPS, "", area, buffer),
+                buffer,
+            );
+            dashboard.targets.selected = selected.and_then(|step| Some(Subject::Rank(step.late.as_ref()?.rank)));
+        }
         (None, _) => diagnosis::draw(dashboard, shown, area, buffer),
     }
 }
