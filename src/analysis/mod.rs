@@ -33,8 +33,9 @@ use std::sync::Arc;
 pub use call_totals::CallTotals;
 pub use ceiling::Ceiling;
 pub use compare::{
-    Best, Change, Comparison, ComparisonSet, JobComparison, Place, Ranking, Scale, ScalingCurve, Sides, SizeResult,
-    Sweep, Verdict, differences, is_clear, rankings, scaling, scaling_curves,
+    Best, Change, Comparison, ComparisonSet, JobComparison, JobComparisons, JobScale, Place, Ranking, Scale,
+    ScalingCurve, Side, Sides, SiteChange, SizeResult, Sweep, Verdict, differences, is_clear, rankings, scaling,
+    scaling_curves,
 };
 pub use findings::Outcome;
 pub use gate::{Exit, Gate, Slowdown, SlowdownGate};

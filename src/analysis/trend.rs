@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Unit;
-use super::{Analysis, Change, Source, differences, host_rates};
-use crate::model::Ports;
+use super::{Analysis, Change, Side, Source, differences, host_rates};
+use crate::model::{Ending, Ports};
 use crate::stats::median_of;
-use crate::text::{joined, printable};
+use crate::text::{counted, joined, printable};
 
 /// Two runs are a comparison.
 const MIN_RUNS: usize = 3;
@@ -83,8 +83,12 @@ impl Step {
 }
 
 pub fn has_enough_runs(analysis: &Analysis) -> bool {
-    let mut ranks: Vec<Option<usize>> =
-        analysis.sources.iter().map(|source| source.profile.cases.first().map(|case| case.key.ranks)).collect();
+    let of_job = |source: &Source| Some(source.profile.watched()?.ranks.len());
+    let mut ranks: Vec<Option<usize>> = analysis
+        .sources
+        .iter()
+        .map(|source| of_job(source).or(source.profile.cases.first().map(|case| case.key.ranks)))
+        .collect();
     ranks.sort_unstable();
     analysis.pairs.is_empty() && ranks.chunk_by(PartialEq::eq).any(|alike| alike.len() >= MIN_RUNS)
 }
@@ -112,6 +116,16 @@ pub fn trends(analysis: &Analysis) -> Vec<Trend> {
         }
     }
     for (index, source) in analysis.sources.iter().enumerate() {
+        if let Some(job) = Side::of_file(source).filter(|_| source.profile.ending == Some(Ending::Completed)) {
+            let name = job.launches[0].program.as_deref().unwrap_or("the job");
+            add(
+                format!("{name} on {}: run time", counted(job.ranks(), "rank")),
+                String::new(),
+                Unit::Time,
+                index,
+                1e9 * job.seconds(),
+            );
+        }
         let Some(launch) = source.profile.latest_with_links() else { continue };
         for matrix in launch.latest_links() {
             let hosts = host_rates::of(&Ports::of(&launch.job, matrix));

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::row::rows;
 use crate::analysis::{
-    Analysis, Change, Comparison, ComparisonSet, Efficiency, Exit, GpuUse, HostVerdict, JobComparison, LostTime,
-    PortChange, Ranking, Scale, SizeResult, Slowdown, SlowdownGate, Sweep, Trend, rankings, scaling, trends,
+    Analysis, Change, Comparison, ComparisonSet, Efficiency, Exit, GpuUse, HostVerdict, JobComparison, JobScale,
+    LostTime, PortChange, Ranking, Scale, SiteChange, SizeResult, Slowdown, SlowdownGate, Sweep, Trend, rankings,
+    scaling, trends,
 };
 use crate::model::{Dimension, Finding, Role, Skipped, StackGroup, Watched};
 use crate::units::Nanos;
@@ -65,6 +66,10 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
 struct Compared<'a> {
     /// Null unless both sides are watched jobs.
     job: Option<&'a JobComparison>,
+    /// With more than two variants, the base against each. `job` is the first.
+    jobs: &'a [JobComparison],
+    job_scaling: &'a [JobScale],
+    unscaled_sites: &'a [SiteChange],
     cases: Vec<Value>,
     workloads: Vec<Value>,
     links: &'a [PortChange],
@@ -112,7 +117,10 @@ pub fn write_comparison(compared: &ComparisonSet, gate: Option<SlowdownGate>, ou
         })
     };
     let compared = Compared {
-        job: compared.job.as_ref(),
+        job: compared.job_pairs().first(),
+        jobs: compared.job_pairs(),
+        job_scaling: compared.jobs.as_ref().map_or(&[], |jobs| &jobs.scaling),
+        unscaled_sites: compared.jobs.as_ref().map_or(&[], |jobs| &jobs.unscaled_sites),
         cases: compared
             .comparisons
             .iter()

@@ -70,6 +70,7 @@ impl Tab {
             }
             Self::Compare => {
                 analysis.sources.len() > 1
+                    || analysis.subject().variants.len() > 1
                     || !analysis.is_of_a_job() && analysis.panels.iter().any(|panel| panel.series.len() > 1)
             }
             Self::Stacks => analysis.subject().origin == Origin::Watch && traced().is_none(),

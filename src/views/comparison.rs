@@ -27,7 +27,7 @@ pub fn answer(compared: &ComparisonSet, gate: Option<SlowdownGate>) -> Vec<Block
         }
     };
     let mut blocks: Vec<Block> = compared.comparisons.iter().map(sentence).map(Block::Paragraph).collect();
-    blocks.extend(compared.job.iter().map(|job| Block::Paragraph(job.sentence.clone())));
+    blocks.extend(compared.job_pairs().iter().map(|job| Block::Paragraph(job.sentence.clone())));
     blocks.extend(links_sentence(compared).map(Block::Paragraph));
     if let Some(gate) = gate {
         blocks.insert(0, Block::Paragraph(gate_verdict(compared, gate)));
@@ -101,9 +101,10 @@ pub fn rankings(compared: &ComparisonSet) -> Vec<Block> {
     compared.rankings.iter().flat_map(tables).collect()
 }
 
-/// What differed between the runs, and how they scale.
+/// Where two jobs' difference went, what differed between the runs, and how they scale.
 pub fn context(compared: &ComparisonSet) -> Vec<Block> {
-    differences(&compared.differences).into_iter().chain(scaling(&compared.scaling)).collect()
+    let of_jobs = compared.jobs.iter().flat_map(super::job_comparison::blocks);
+    of_jobs.chain(differences(&compared.differences)).chain(scaling(&compared.scaling)).collect()
 }
 
 pub fn differences(changes: &[Change]) -> Vec<Block> {
@@ -125,14 +126,14 @@ pub fn scaling(scales: &[Scale]) -> Vec<Block> {
 fn gate_verdict(compared: &ComparisonSet, gate: SlowdownGate) -> String {
     let percent = gate.percent;
     let sizes: usize = compared.comparisons.iter().map(|comparison| comparison.results.len()).sum();
-    let cases = counted(sizes + compared.links.len(), "case");
+    let cases = counted(sizes + compared.links.len() + compared.job_pairs().len(), "case");
     match gate.judge(compared) {
         Slowdown::CandidateFailed(reason) => format!("Gate FAILED: the candidate {reason}."),
         Slowdown::Shown => {
             format!("Gate FAILED: more than {percent}% slower in {}.", abridged(&regressions(compared, percent)))
         }
         Slowdown::Inconclusive => inconclusive(compared, gate, &cases),
-        Slowdown::RuledOut if compared.job.is_some() => {
+        Slowdown::RuledOut if compared.jobs.is_some() => {
             format!("Gate passed: the run time is not more than {percent}% longer.")
         }
         Slowdown::RuledOut => format!("Gate passed: none of {cases} is more than {percent}% slower."),
@@ -153,7 +154,7 @@ fn regressions(compared: &ComparisonSet, percent: f64) -> Vec<String> {
     };
     let links = compared.links.iter().filter(|end| end.is_slower_by(percent));
     let links = links.map(|end| format!("what {} {} (+{:.0}%)", end.host, end.direction, 100.0 * (end.ratio - 1.0)));
-    let job = compared.job.iter().filter(|job| job.is_slower_by(percent));
+    let job = compared.job_pairs().iter().filter(|job| job.is_slower_by(percent));
     let job = job.map(|job| format!("run time (+{:.0}%)", 100.0 * (job.ratio - 1.0)));
     compared.regressions(percent).map(slower).chain(links).chain(job).collect()
 }

@@ -2,7 +2,7 @@
 
 use super::document::{Block, Detail, Picture, section};
 use super::{charts, job_pictures, job_tables};
-use crate::analysis::{Analysis, CallTotals, JobTime, LostTime, Source};
+use crate::analysis::{Analysis, CallTotals, JobTime, LostTime, Side, Source};
 use crate::model::{Job, Watched, WatchedRank};
 use crate::text::{counted, joined, percent};
 use crate::units::Nanos;
@@ -18,8 +18,22 @@ fn jobs(analysis: &Analysis) -> Vec<(&Source, &Watched)> {
 
 /// What follows the verdict, where the report is of one job.
 pub fn opening(analysis: &Analysis) -> Option<Block> {
-    let [(_, watched)] = jobs(analysis)[..] else { return None };
-    Some(Block::Paragraph(headline(watched)))
+    let [(source, watched)] = jobs(analysis)[..] else { return None };
+    let (variant, launches) = (source.launch().variant.as_deref(), source.profile.launches.len());
+    let time = |seconds: f64| Nanos((seconds * 1e9) as u64);
+    let repeated = Side::of(source, variant, "").and_then(|side| {
+        let (low, high) = side.interval()?;
+        Some(format!(
+            " Over {} launches the run time is {} (95% interval {} to {}).",
+            side.launches.len(),
+            time(side.seconds()),
+            time(low),
+            time(high)
+        ))
+    });
+    let of = variant.map(|name| format!(", of {name}")).unwrap_or_default();
+    let which = (launches > 1).then(|| format!(" That is launch {} of {launches}{of}.", source.launch_index() + 1));
+    Some(Block::Paragraph(headline(watched) + &which.unwrap_or_default() + &repeated.unwrap_or_default()))
 }
 
 /// `solver: 7.61 s on 64 ranks. Parallel efficiency 66%.`

@@ -7,6 +7,7 @@ mod document;
 mod facts;
 pub mod hosts;
 pub mod job;
+mod job_comparison;
 pub mod job_pictures;
 pub mod job_tables;
 pub mod links;

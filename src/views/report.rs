@@ -28,8 +28,16 @@ pub fn document(analysis: &Analysis, detail: Detail) -> Vec<Block> {
 pub fn opening(analysis: &Analysis, detail: Detail) -> Vec<Block> {
     let (leading, others) = split_findings(analysis);
     let mut blocks = vec![verdict_line(analysis)];
-    blocks.extend(job::opening(analysis));
-    blocks.extend(leading.into_iter().cloned().map(Block::Finding));
+    // Jobs are run side by side for the sake of the comparison, so there it comes first.
+    let (of_jobs, of_benchmarks) =
+        if analysis.is_of_a_job() { (who_wins(analysis), Vec::new()) } else { (Vec::new(), who_wins(analysis)) };
+    let diagnosis: Vec<Block> =
+        job::opening(analysis).into_iter().chain(leading.into_iter().cloned().map(Block::Finding)).collect();
+    blocks.extend(if of_jobs.is_empty() {
+        diagnosis
+    } else {
+        of_jobs.into_iter().chain(section("Diagnosis", diagnosis)).collect()
+    });
     let more = others.iter().filter(|finding| finding.severity > Severity::Info).count();
     if more > 0 {
         blocks.push(Block::Paragraph(format!("The end of this report has {}.", counted(more, "more finding"))));
@@ -37,7 +45,7 @@ pub fn opening(analysis: &Analysis, detail: Detail) -> Vec<Block> {
     blocks.extend(stacks::blocks(analysis, detail));
     blocks.extend(hosts::summary(analysis));
     blocks.extend(trend::scaling(&scaling_curves(analysis)));
-    blocks.extend(who_wins(analysis));
+    blocks.extend(of_benchmarks);
     blocks.extend(trend::blocks(&trends(analysis)));
     blocks.extend(job::blocks(analysis, detail));
     blocks.extend(section("Timeline", [Block::charts(charts::timeline(analysis))]));

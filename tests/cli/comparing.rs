@@ -254,7 +254,7 @@ fn watched_jobs_are_compared_and_gated_by_run_time_alone() {
     assert!((number(&job["candidate_s"]) / number(&job["base_s"]) - 2.0).abs() < 1e-6, "{job}");
     assert_eq!((&job["verdict"], &job["ratio_low"]), (&json!("slower"), &Value::Null));
     Terminal::start(&sandbox, "collscope view p.json slow.json", 100, 30)
-        .press("7")
+        .press("8")
         .shows("2.0 times as long")
         .press("q")
         .exits(0);

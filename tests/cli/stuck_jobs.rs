@@ -144,13 +144,13 @@ fn stacks_reaches_the_hosts_of_a_slurm_job_as_the_manual_says() {
     let manual = std::fs::read_to_string(repository("docs/stuck-jobs.md")).unwrap();
     let command = manual.lines().find(|line| line.contains("--jobid 4711")).unwrap().split(" #").next().unwrap();
     let script = format!(
-        r#"id=$(sbatch --parsable -n 2 --wrap 'srun ./program loader')
+        r"id=$(sbatch --parsable -n 2 --wrap 'srun ./program loader')
         for attempt in $(seq 40); do
             sleep 1
             {} > stacks.txt && grep -q 'waits in MPI_Allreduce' stacks.txt && break
         done
         squeue -h -j $id -o %T; scancel $id; cat stacks.txt
-        while squeue -h | grep -q .; do sleep 0.2; done"#,
+        while squeue -h | grep -q .; do sleep 0.2; done",
         command.replace("collscope", "\"$0\"").replace("4711", "'$id'")
     );
     let Some(line) = in_slurm(&sandbox, &script) else { return };

@@ -5,6 +5,7 @@ mod comparison;
 mod context;
 mod evidence;
 mod job;
+mod job_sites;
 mod machine;
 mod pairing;
 mod ranking;
@@ -17,7 +18,8 @@ use std::collections::BTreeSet;
 
 pub use comparison::{Comparison, SizeResult, Verdict};
 pub use context::{Change, differences};
-pub use job::JobComparison;
+pub use job::{JobComparison, JobComparisons, JobScale, Side};
+pub use job_sites::SiteChange;
 pub use pairing::{Sides, Sweep};
 pub use ranking::{Best, Place, Ranking, rankings};
 pub use scaling::{Scale, ScalingCurve, scaling, scaling_curves};
@@ -29,7 +31,7 @@ use crate::text::{abridged, counted, printable};
 /// All that `compare` says about its inputs.
 pub struct ComparisonSet {
     /// Where both sides are watched jobs. There are then no `comparisons`.
-    pub job: Option<JobComparison>,
+    pub jobs: Option<JobComparisons>,
     pub comparisons: Vec<Comparison>,
     /// Each host's links, where two files both measured them.
     pub links: Vec<PortChange>,
@@ -55,9 +57,9 @@ impl ComparisonSet {
         let known = known_good(&base.name, &base.profile).filter(|_| is_usual && analysis.sources.len() > 1);
         let both = known.as_ref().zip(candidate.profile.latest_with_links());
         let mut links = both.map(|(known, launch)| known_good::changes(known, launch)).unwrap_or_default();
-        let are_jobs =
-            analysis.sources.len() > 1 && [base, candidate].iter().all(|side| side.profile.watched().is_some());
-        let job = JobComparison::of(base, candidate).filter(|_| are_jobs);
+        let jobs = JobComparisons::of(analysis, sides)?;
+        let has_sides = analysis.sources.len() > 1 || base.profile.variants.len() > 1;
+        let are_jobs = has_sides && [base, candidate].iter().all(|side| side.profile.watched().is_some());
         let pairs = match pairing::pairs(analysis, sides) {
             _ if are_jobs => Vec::new(),
             Err(_) if is_usual && !(scaling.is_empty() && links.is_empty()) => Vec::new(),
@@ -77,8 +79,8 @@ impl ComparisonSet {
                 cautions.push(caution);
             }
         }
-        if job.is_some() {
-            cautions.push("One run a side gives no interval, so it is not known how much reruns differ.".into());
+        if jobs.as_ref().is_some_and(|jobs| jobs.pairs.iter().any(|job| job.ratio_low.is_none())) {
+            cautions.push("One run a side gives no interval, so it is not known how much reruns differ. watch --launches repeats a job.".into());
         } else if comparisons.is_empty() && links.is_empty() && !scaling.is_empty() {
             cautions.push("The two sides have no case in common, so there is only the scaling view.".into());
         }
@@ -88,20 +90,15 @@ impl ComparisonSet {
                 analysis.host_counts()
             ));
         }
-        let rankings = rankings(analysis);
-        if analysis.sources.len() > 2 {
-            let between: Vec<&str> =
-                analysis.sources[1..analysis.sources.len() - 1].iter().map(|source| source.name.as_str()).collect();
-            let fate = match (rankings.is_empty(), scaling.is_empty()) {
-                (false, _) => "the ranking also has",
-                (true, false) => "the scaling view also has",
-                (true, true) => "nothing matches the curves of",
-            };
-            cautions.push(printable(&format!(
-                "The verdicts and the gate compare the last file with the first; {fate} {}.",
-                abridged(&between)
-            )));
-        }
+        let rankings = if are_jobs { Vec::new() } else { rankings(analysis) };
+        let fate = match (rankings.is_empty(), scaling.is_empty()) {
+            _ if jobs.as_ref().is_some_and(|jobs| !jobs.scaling.is_empty()) => "the scaling also has",
+            _ if are_jobs => "report gives the trend, also through",
+            (false, _) => "the ranking also has",
+            (true, false) => "the scaling view also has",
+            (true, true) => "nothing matches the curves of",
+        };
+        cautions.extend(files_between(&analysis.sources, fate));
         cautions.extend(base.profile.alternated_because.as_ref().filter(|_| analysis.sources.len() == 1).map(|reason| {
  printable(&format!("Whole launches alternated instead of short turns, because {reason}. The machine's drift is in the ratios."))
 }));
@@ -125,6 +122,11 @@ impl ComparisonSet {
         let variants: BTreeSet<_> = comparisons
             .iter()
             .map(|found| [&found.base, &found.candidate].map(|sweep| sweep.example().key.variant.as_deref()))
+            .chain(
+                jobs.iter()
+                    .filter(|jobs| jobs.pairs.len() == 1)
+                    .map(|jobs| jobs.variants.each_ref().map(Option::as_deref)),
+            )
             .collect();
         let differences = match Vec::from_iter(variants)[..] {
             [[one, other]] => differences(&base.profile.launches_of(one), &candidate.profile.launches_of(other)),
@@ -138,7 +140,7 @@ impl ComparisonSet {
             gaps.push("the two sides did different work".into());
         }
         Ok(Self {
-            job,
+            jobs,
             gaps,
             comparisons,
             links,
@@ -150,19 +152,24 @@ impl ComparisonSet {
         })
     }
 
+    pub fn job_pairs(&self) -> &[JobComparison] {
+        self.jobs.as_ref().map_or(&[], |jobs| &jobs.pairs)
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.job.is_none() && self.comparisons.is_empty() && self.links.is_empty()
+        self.jobs.is_none() && self.comparisons.is_empty() && self.links.is_empty()
     }
 
     pub fn has_regression(&self, percent: f64) -> bool {
-        self.job.as_ref().is_some_and(|job| job.is_slower_by(percent))
+        self.job_pairs().iter().any(|job| job.is_slower_by(percent))
             || self.regressions(percent).next().is_some()
             || self.links.iter().any(|end| end.is_slower_by(percent))
     }
 
-    /// Of sizes and of the hosts' links.
+    /// Of sizes, of run times and of the hosts' links.
     pub fn count_undecided(&self, percent: f64) -> usize {
         self.undecided(percent).count()
+            + self.job_pairs().iter().filter(|job| job.may_hide(percent)).count()
             + self.links.iter().filter(|end| end.may_be_slower_by(percent) && !end.is_slower_by(percent)).count()
     }
 
@@ -182,6 +189,14 @@ impl ComparisonSet {
             .flat_map(|comparison| comparison.results.iter().map(move |result| (comparison, result)));
         all.filter(move |(_, result)| result.is_slower_by(percent))
     }
+}
+
+/// `fate` says what becomes of those that are neither the first nor the last.
+fn files_between(sources: &[super::Source], fate: &str) -> Option<String> {
+    let [_, between @ .., _] = sources else { return None };
+    let names: Vec<&str> = between.iter().map(|source| source.name.as_str()).collect();
+    let words = format!("The verdicts and the gate compare the last file with the first; {fate} {}.", abridged(&names));
+    (!names.is_empty()).then(|| printable(&words))
 }
 
 fn is_cut_short(profile: &Profile) -> bool {
