@@ -19,6 +19,8 @@ mod recording;
 mod run;
 mod screen;
 #[cfg(feature = "mpi")]
+mod series;
+#[cfg(feature = "mpi")]
 mod stacks;
 mod traces;
 #[cfg(feature = "mpi")]

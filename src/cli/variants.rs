@@ -8,6 +8,18 @@ use crate::launch::{Launcher, VariantJob, VariantRun, VariantSpec};
 use crate::model::{Plan, without_secrets};
 use crate::wire::RankConfig;
 
+/// What `--variant` and `--scan` say.
+pub fn specs(variants: &[String], scan: &[String]) -> Result<Vec<VariantSpec>> {
+    let parse = |text: &String| {
+        VariantSpec::parse(text).map_err(|error| anyhow!("--variant '{}': {error}", without_secrets(text)))
+    };
+    let named: Vec<VariantSpec> = variants.iter().map(parse).collect::<Result<_>>()?;
+    if scan.len() > 1 {
+        bail!("--scan takes one variable: give combinations with --variant");
+    }
+    VariantSpec::all(&named, scan.first().map(String::as_str)).map_err(|error| anyhow!(error))
+}
+
 /// `None` for a run without variants.
 pub fn variant_run(
     arguments: &RunArgs,
@@ -15,14 +27,7 @@ pub fn variant_run(
     plan: &Plan,
     config: &RankConfig,
 ) -> Result<Option<VariantRun>> {
-    let parse = |text: &String| {
-        VariantSpec::parse(text).map_err(|error| anyhow!("--variant '{}': {error}", without_secrets(text)))
-    };
-    let named: Vec<VariantSpec> = arguments.variant.iter().map(parse).collect::<Result<_>>()?;
-    if arguments.scan.len() > 1 {
-        bail!("--scan takes one variable: give combinations with --variant");
-    }
-    let specs = VariantSpec::all(&named, arguments.scan.first().map(String::as_str)).map_err(|error| anyhow!(error))?;
+    let specs = specs(&arguments.variant, &arguments.scan)?;
     let choose = || Launcher::choose(arguments.measure.launcher.as_deref(), ranks, plan, config.mpi.as_deref());
     let usual = specs.iter().any(|spec| spec.launcher.is_empty()).then(choose).transpose()?;
     let variant = |spec: VariantSpec| {

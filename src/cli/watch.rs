@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::args::WatchArgs;
 use super::recording::{self, blank_profile};
 use super::screen::{self, Feed};
+use super::series::Series;
 use super::{Exit, files, inputs, say};
 use crate::analysis::{Analysis, Source};
 use crate::launch::{self, Launcher};
@@ -31,6 +32,8 @@ struct WatchedJob {
     latest: Source,
     baseline: Option<Source>,
     has_been_shown: bool,
+    /// Whether another launch follows, so that the dashboard closes by itself.
+    is_followed: bool,
 }
 
 impl WatchedJob {
@@ -56,7 +59,7 @@ impl Feed for WatchedJob {
 
     fn has_failed(&self) -> bool {
         let has_nothing = !self.latest.live && self.latest.profile.is_empty();
-        has_nothing || self.job.needs_terminal()
+        has_nothing || self.job.needs_terminal() || self.is_followed && self.is_over()
     }
 
     fn notice(&mut self) -> Option<String> {
@@ -85,6 +88,11 @@ pub fn watch(arguments: &WatchArgs) -> Result<Exit> {
             launched.launcher
         );
     }
+    if arguments.launches > Some(1) || !arguments.variant.is_empty() {
+        bail!(
+            "--launches and --variant start the job several times: start collscope by itself, and name the launcher with --launcher"
+        );
+    }
     let folder = folder::agreed_beside(&arguments.output.clone().unwrap_or_else(|| default_folder().join("profile")))?;
     // The other ranks are starting, so a rank 0 that refused would only break the job.
     if launched.rank == 0
@@ -92,8 +100,11 @@ pub fn watch(arguments: &WatchArgs) -> Result<Exit> {
     {
         say(&format!("collscope: {error:#}. The job runs, and no profile is saved."));
     }
-    let config =
-        StarterConfig { program: arguments.program.clone(), writer: WriterConfig { folder, awaits_folder: true } };
+    let config = StarterConfig {
+        program: arguments.program.clone(),
+        environment: Vec::new(),
+        writer: WriterConfig { folder, awaits_folder: true },
+    };
     starter::become_program(&config, launched.rank == 0)
 }
 
@@ -135,9 +146,15 @@ fn prepare(arguments: &WatchArgs, folder: PathBuf, output: &Output) -> Result<Pr
 }
 
 fn launch_and_show(arguments: &WatchArgs) -> Result<Exit> {
-    let output = claim_output(arguments)?;
+    let series = Series::of(arguments, || claim_output(arguments))?;
+    let output = series.as_ref().map_or_else(|| claim_output(arguments), Series::output_of_launch)?;
     let baseline = arguments.baseline.as_deref().map(inputs::load_baseline).transpose()?;
-    let launcher = Launcher::for_program(arguments.launcher.as_deref(), arguments.np, &arguments.program)?;
+    let variant = series.as_ref().and_then(Series::variant).cloned().unwrap_or_default();
+    let launcher = if variant.launcher.is_empty() {
+        Launcher::for_program(arguments.launcher.as_deref(), arguments.np, &arguments.program)?
+    } else {
+        variant.launcher
+    };
     let has_dashboard = screen::wants_dashboard(&arguments.display) && std::fs::File::open("/dev/tty").is_ok();
     let beside = folder::new_beside(&output.path)?;
     // A disk that is full must not keep the job from starting.
@@ -145,7 +162,8 @@ fn launch_and_show(arguments: &WatchArgs) -> Result<Exit> {
         .or_else(|_| prepare(arguments, folder::local_twin(&beside), &output))?;
     let (folder, signals) = (config.folder.clone(), Signals::default());
     let writer = WriterConfig { folder: folder.clone(), awaits_folder: false };
-    let command = command::of_job(&launcher, &arguments.program, &writer).inspect_err(|_| folder::remove(&folder))?;
+    let command = command::of_job(&launcher, &arguments.program, &variant.environment, &writer)
+        .inspect_err(|_| folder::remove(&folder))?;
     let blank = store::parse(&config.job.blank_profile)?;
     let job = Job::start(command, config, has_dashboard, signals.clone(), recording::keep).map_err(|error| {
         folder::remove(&folder);
@@ -153,14 +171,26 @@ fn launch_and_show(arguments: &WatchArgs) -> Result<Exit> {
         anyhow!("cannot start the launcher '{program}': {error}. Check its name, and that its module is loaded.")
     })?;
     let latest = Source { live: true, ..Source::saved(output.path.display().to_string(), blank.into()) };
-    let mut watched = WatchedJob { job, latest, baseline, has_been_shown: false };
+    let is_followed = series.as_ref().is_some_and(|series| !series.is_last());
+    let mut watched = WatchedJob { job, latest, baseline, has_been_shown: false, is_followed };
     if has_dashboard
         && let Err(error) = Job::with_dashboard(|| screen::dashboard(&mut watched, &arguments.display, true, &signals))
     {
         say(&format!("collscope: the dashboard failed, and the job goes on: {error:#}"));
     }
-    let (status, saved_at) = watched.job.finish();
+    let (status, mut saved_at) = watched.job.finish();
     watched.changed();
+    if let Some(series) = series {
+        let (all, path) = series.add(&watched.latest.profile, saved_at.as_deref(), arguments)?;
+        if let Some(signal) = signals.received().filter(|_| all.ending.is_none()) {
+            return Ok(Exit::Signal(signal));
+        } else if all.ending.is_none() {
+            return Err(series.go_on());
+        }
+        saved_at = path;
+        watched.latest =
+            Source::saved(saved_at.as_ref().map(|path| path.display().to_string()).unwrap_or_default(), all.into());
+    }
     let _ = summarise(&Analysis::of(watched.sources()), saved_at.as_deref(), arguments.display.ascii);
     drop(output);
     front::end_like(status)

@@ -32,4 +32,4 @@ pub use mpirun::{Mpirun, library_candidates};
 pub use rank_program::{become_rank, describe_mpi, parameters};
 pub use session::{Jobs, Session, VariantRunner};
 pub use supervisor::{dismiss, supervise};
-pub use variants::{Pruner, VariantJob, VariantRun, VariantSpec};
+pub use variants::{Pruner, VariantJob, VariantRun, VariantSpec, balanced_order};

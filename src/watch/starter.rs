@@ -31,6 +31,8 @@ const WRITER_PATIENCE: Duration = Duration::from_secs(10);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StarterConfig {
     pub program: Vec<OsString>,
+    /// A variant's variables.
+    pub environment: Vec<(String, String)>,
     pub writer: WriterConfig,
 }
 
@@ -57,7 +59,15 @@ pub fn socket_name(folder: &Path) -> String {
 }
 
 pub fn become_program(config: &StarterConfig, has_profile_writer: bool) -> ! {
+    if !config.environment.is_empty() {
+        // It starts again with them, so that they are recorded, and a variant's LD_PRELOAD is kept like the user's own.
+        let plain = StarterConfig { environment: Vec::new(), ..config.clone() };
+        let mut again = Command::new("/proc/self/exe");
+        let _ =
+            raw::as_inherited(again.arg("starter").args(plain.to_arguments()).envs(config.environment.clone())).exec();
+    }
     let mut command = Command::new(&config.program[0]);
+    command.envs(config.environment.clone());
     let socket = socket_name(&config.writer.folder);
     let obstacle =
         preload(&mut command).unwrap_or_else(|error| Some(format!("The library could not be preloaded: {error}.")));

@@ -10,6 +10,8 @@ mod any_mpi;
 mod clusters;
 mod comparing;
 #[cfg(feature = "mpi")]
+mod comparing_jobs;
+#[cfg(feature = "mpi")]
 mod dashboard;
 #[cfg(feature = "mpi")]
 mod diagnosing;

@@ -14,6 +14,7 @@ Examples:
   collscope watch --np 8 -- lmp -in in.lj
   collscope watch --launcher 'srun -N4 -n32' -- ./solver input.cfg
   collscope watch -- torchrun --nproc-per-node 8 train.py
+  collscope watch --np 8 --variant old= --variant new=UCX_RNDV_THRESH=64k -- ./solver
 
 It exits with the program's own code.";
 
@@ -27,6 +28,15 @@ pub struct WatchArgs {
     /// Start the ranks with this command, such as 'srun -N2 -n16'
     #[arg(long, value_name = "CMD", conflicts_with = "np")]
     pub launcher: Option<String>,
+    /// Repeat the job N times into one profile, for an interval on its run time [default: 1; 5 of each variant]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=50))]
+    pub launches: Option<u32>,
+    /// A setting to compare, as NAME=[VAR=VALUE ...] [LAUNCHER ...]. Give it once for each; the first is the base
+    #[arg(long, value_name = "NAME=SETTINGS")]
+    pub variant: Vec<String>,
+    /// How far the launches have come
+    #[arg(long, hide = true)]
+    pub resume: Option<String>,
     /// Report a hang after this many seconds in one call; 0 for never. The job is left running
     #[arg(short = 'T', long, value_name = "SECONDS", default_value = "60", value_parser = duration)]
     pub timeout: Duration,

@@ -11,6 +11,7 @@ mod variant_job;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use schedule::balanced_order;
 pub use set::Pruner;
 pub use spec::VariantSpec;
 pub use variant_job::VariantJob;
@@ -18,7 +19,6 @@ pub use variant_job::VariantJob;
 use super::collector::Collector;
 use crate::model::{Activity, Ending, Length, Plan, Profile};
 use crate::text::joined;
-use schedule::balanced_order;
 use set::Set;
 use stage::Stage;
 

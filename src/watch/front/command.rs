@@ -18,7 +18,12 @@ const VALUES: [(&[&str], usize); 2] = [
 ];
 
 /// With a launcher, a lone `:` begins another program and the launcher's options for it.
-pub fn of_job(launcher: &[String], words: &[OsString], writer: &WriterConfig) -> Result<Command> {
+pub fn of_job(
+    launcher: &[String],
+    words: &[OsString],
+    environment: &[(String, String)],
+    writer: &WriterConfig,
+) -> Result<Command> {
     let mut line: Vec<OsString> = launcher.iter().map(Into::into).collect();
     for (index, part) in words.split(|word| word == ":" && !launcher.is_empty()).enumerate() {
         let start = if index == 0 { Some(0).filter(|_| !part.is_empty()) } else { program_in(part) };
@@ -27,11 +32,11 @@ pub fn of_job(launcher: &[String], words: &[OsString], writer: &WriterConfig) ->
         })?);
         line.extend((index > 0).then(|| ":".into()).into_iter().chain(options.iter().cloned()));
         line.extend([std::env::current_exe()?.into(), "starter".into()]);
-        let config = StarterConfig { program: program.into(), writer: writer.clone() };
+        let config = StarterConfig { program: program.into(), environment: environment.into(), writer: writer.clone() };
         line.extend(config.to_arguments().into_iter().map(Into::into));
     }
     let mut command = Command::new(&line[0]);
-    command.args(&line[1..]);
+    command.args(&line[1..]).envs(environment.to_vec());
     for name in crate::launch::stale_variables().into_iter().filter(|_| !launcher.is_empty()) {
         command.env_remove(name);
     }

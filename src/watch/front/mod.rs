@@ -9,7 +9,7 @@ pub mod witness;
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
@@ -218,6 +218,11 @@ impl Job {
             pause = (2 * pause).min(Duration::from_millis(20));
         }
     }
+}
+
+/// Becomes the command, with the signals that this process was started with. Returns only if that fails.
+pub fn replace_with(mut command: Command) -> io::Error {
+    raw::as_inherited(&mut command).exec()
 }
 
 /// Returns the socket for orders.

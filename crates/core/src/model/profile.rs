@@ -153,7 +153,7 @@ impl Profile {
     /// Whether nothing has been planned, and no watched rank has been heard.
     pub fn is_empty(&self) -> bool {
         self.cases.is_empty()
-            && self.watched().is_none_or(|watched| watched.ranks.is_empty())
+            && self.launches.iter().flat_map(|launch| &launch.watched).all(|watched| watched.ranks.is_empty())
             && self.launches.iter().all(|launch| launch.links.is_empty())
     }
 
@@ -161,7 +161,7 @@ impl Profile {
     pub fn has_results(&self) -> bool {
         self.has_wrong_results()
             || self.cases.iter().any(|case| case.has_result())
-            || self.watched().is_some_and(|watched| !watched.calls.is_empty())
+            || self.launches.iter().flat_map(|launch| &launch.watched).any(|watched| !watched.calls.is_empty())
             || self.launches.iter().flat_map(|launch| &launch.links).any(|matrix| !matrix.links.is_empty())
     }
 

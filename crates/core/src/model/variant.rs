@@ -2,9 +2,29 @@
 
 use std::sync::Arc;
 
-use super::{Profile, Skipped};
+use super::{Finding, Profile, Skipped};
 
 impl Profile {
+    /// Adds one more launch of a watched job. The curves are those of each variant's latest that has any.
+    pub fn add_watched_launch(&mut self, variant: Option<&str>, own: &Self) {
+        self.cases.retain(|case| own.cases.is_empty() || case.key.variant.as_deref() != variant);
+        let findings = self.findings.len();
+        match variant {
+            Some(name) => self.add_variant(name, own),
+            None => _ = self.append(own, ""),
+        }
+        // What every launch says is said once.
+        let number = self.launches.len();
+        for finding in self.findings.split_off(findings) {
+            match self.findings.iter_mut().find(|known| known.message == finding.message) {
+                Some(known) => known.launches.push(number),
+                None => self.findings.push(Finding { launches: vec![number], ..finding }),
+            }
+        }
+        self.launches[number - 1].start_ns = self.elapsed_ns;
+        (self.elapsed_ns, self.activity) = (self.elapsed_ns + own.elapsed_ns, own.activity);
+    }
+
     /// Adds what one variant's own profile holds: its launches after those that are there, and likewise its cases.
     pub fn add_variant(&mut self, name: &str, own: &Self) {
         let (launches, cases) = self.append(own, &format!("Variant {name}: "));
