@@ -25,6 +25,8 @@ mod stacks;
 mod traces;
 #[cfg(feature = "mpi")]
 mod tune;
+#[cfg(feature = "mpi")]
+mod tuned_program;
 
 #[cfg(feature = "mpi")]
 mod variants;

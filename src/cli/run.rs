@@ -30,8 +30,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn of(arguments: &MeasureArgs, mut plan: Plan) -> Result<Self> {
-        let job = arguments.like.as_deref().map(super::input_set::load_job).transpose()?;
+    pub fn of(arguments: &MeasureArgs, mut plan: Plan, job: Option<Profile>) -> Result<Self> {
         job.iter().try_for_each(|job| like::narrow(&mut plan, job))?;
         let config = RankConfig {
             plan: Some(plan.clone()),
@@ -47,8 +46,9 @@ impl Setup {
 }
 
 pub fn run(arguments: &RunArgs) -> Result<Exit> {
+    let job = arguments.measure.like.as_deref().map(super::input_set::load_job).transpose()?;
     let Setup { plan, ranks, config, .. } =
-        Setup::of(&arguments.measure, arguments.plan().map_err(|error| anyhow!(error))?)?;
+        Setup::of(&arguments.measure, arguments.plan().map_err(|error| anyhow!(error))?, job)?;
     let launched = launched_directly(arguments)?;
     let has_dashboard = screen::wants_dashboard(&arguments.measure.display);
     let has_keys = has_dashboard && io::stdin().is_terminal();

@@ -116,6 +116,18 @@ impl Launcher {
         }
     }
 
+    /// The same where no rank count is given either: an MPI program gets as many ranks as a bare run would.
+    pub fn for_any_program(launcher: Option<&str>, ranks: Option<u32>, program: &[OsString]) -> Result<Vec<String>> {
+        match LinkedMpi::of(program).filter(|_| launcher.is_none() && ranks.is_none()) {
+            Some(mpi) if uses_srun() => Ok(default_srun(None, false).into_iter().chain(mpi.srun_flag()).collect()),
+            Some(_) => {
+                let ranks = System::local().physical_cores(&allowed_cores()).clamp(2, MAX_DEFAULT_RANKS);
+                Self::for_program(None, Some(ranks as u32), program)
+            }
+            None => Self::for_program(launcher, ranks, program),
+        }
+    }
+
     /// For a command that runs beside a job's own tasks, on their cores.
     pub fn beside_a_job(command: &str) -> Result<Self> {
         let mut launcher = Self { words: split(command)? };

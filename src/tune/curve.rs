@@ -25,7 +25,7 @@ pub struct Curve {
     pub searched: Vec<Bytes>,
 }
 
-fn why_untunable(workload: Workload, backend: Backend) -> Option<&'static str> {
+pub fn why_untunable(workload: Workload, backend: Backend) -> Option<&'static str> {
     use Collective::{AllToAllV, Gather, Scatter, SendRecv};
     Some(match workload.collective() {
         _ if backend == Backend::MpiNonblocking => "the rules do not govern non-blocking calls",

@@ -15,6 +15,7 @@ use crate::text::{joined, printable};
 pub const SCRIPT: &str = "env.sh";
 pub const SUMMARY: &str = "summary.txt";
 pub const PROOF: &str = "profile.json";
+pub const PROOF_ON_PROGRAM: &str = "program.json";
 /// Lists what `tune` has written, so that a later one can tell that from the user's files and edits.
 const CHECKSUMS: &str = ".collscope-checksums";
 
@@ -44,7 +45,7 @@ impl Folder {
         let scratch = path.join(format!(".trials-{}", std::process::id()));
         fs::create_dir_all(&scratch).with_context(cannot)?;
         let folder = Self { path, scratch, input: input.map(Path::to_owned), trials: Cell::new(0) };
-        for name in [SCRIPT, SUMMARY, PROOF].into_iter().chain(FILE_NAMES) {
+        for name in [SCRIPT, SUMMARY, PROOF, PROOF_ON_PROGRAM].into_iter().chain(FILE_NAMES) {
             folder.claim(name)?;
         }
         Ok(folder)
@@ -73,7 +74,8 @@ impl Folder {
     /// Writes all of these files or, if one is in the way, none. Without a new proof, the earlier one is removed.
     pub fn deploy(&self, files: &[(&'static str, Vec<u8>)]) -> Result<()> {
         let outputs: Vec<Output> = files.iter().map(|(name, _)| self.claim(name)).collect::<Result<_>>()?;
-        let proof = self.claim(PROOF)?;
+        let stale = [PROOF, PROOF_ON_PROGRAM].into_iter().filter(|proof| files.iter().all(|(name, _)| name != proof));
+        let stale: Vec<Output> = stale.map(|proof| self.claim(proof)).collect::<Result<_>>()?;
         // The old checksums stay, in case this is cut short.
         let mut checksums = self.checksums();
         checksums.extend(files.iter().map(|(name, bytes)| checksum_line(name, bytes)));
@@ -83,7 +85,7 @@ impl Folder {
         for (output, (_, bytes)) in outputs.iter().zip(files) {
             output.write(|out| out.write_all(bytes))?;
         }
-        if files.iter().all(|(name, _)| *name != PROOF) && proof.path.exists() {
+        for proof in stale.iter().filter(|proof| proof.path.exists()) {
             fs::remove_file(&proof.path)?;
         }
         Ok(())

@@ -6,6 +6,7 @@ mod deploy;
 mod effect;
 mod folder;
 mod libraries;
+mod program;
 mod prove;
 mod pruner;
 mod rule;
@@ -18,7 +19,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 
+pub use deploy::deploy_nothing;
 pub use folder::Folder;
+pub use program::{Program, worth_tuning};
 pub use trials::{DefaultFails, Request, Stopped};
 
 use crate::collective::{Collective, DataType, Op};
@@ -62,6 +65,9 @@ pub fn tune(runner: &VariantRunner, request: &Request) -> Result<Vec<u8>> {
         );
     }
     let proof = prove::prove(&trials, &safety, &survey.latest().job, &mut all, &mut notes.removed)?;
+    if let Some(program) = &request.program {
+        notes.on_program = program::prove_on(program.as_ref(), &trials, &mut all, &mut notes.removed)?;
+    }
     deploy(request, &survey, proof.as_ref(), &all, &notes)
         .with_context(|| format!("cannot write to {}", request.folder.path.display()))
 }

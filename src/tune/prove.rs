@@ -130,7 +130,7 @@ pub fn settings(all: &[Tuned], folder: &Path, purpose: &dyn Fn(&str) -> String) 
     settings
 }
 
-fn remove_rules(tuned: &mut Tuned, reason: &str, removed: &mut Vec<Skipped>) {
+pub fn remove_rules(tuned: &mut Tuned, reason: &str, removed: &mut Vec<Skipped>) {
     for rule in std::mem::take(&mut tuned.rules) {
         removed.push(removal(tuned, &rule, reason));
     }

@@ -24,8 +24,9 @@ pub struct Request {
     /// Of the proof.
     pub launches: Option<u32>,
     pub budget: Duration,
-    /// For `--like`.
+    /// That of `--like`, or the program's.
     pub job: Option<Profile>,
+    pub program: Option<Box<dyn super::Program>>,
     /// The promise of `--assume-predefined`.
     pub assumes_predefined: bool,
 }

@@ -42,7 +42,9 @@ fn made_small(command: &str) -> String {
     let launches = if command.contains("--variant") || command.contains("--scan") { "--launches 1" } else { "" };
     match command.split(' ').nth(1).unwrap() {
         "run" => format!("{command} {sizes} {launches} -n 2 -w 0"),
+        "tune" if command.contains(" -- ") => command,
         "tune" => format!("{command} {sizes} --launches 2 --variants-budget 1s"),
+        "watch" if !launches.is_empty() => command.replace(" -- ", " --launches 2 -- "),
         _ => command,
     }
 }

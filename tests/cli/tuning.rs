@@ -161,14 +161,53 @@ fn open_mpis_unsafe_algorithms_get_no_rule_and_its_rules_reach_no_other_job() {
 }
 
 #[test]
+fn a_programs_rules_are_kept_only_if_it_gets_faster_and_one_without_costly_calls_gets_no_search() {
+    let mut sandbox = rigged(Mpi::Default, "default");
+    crate::watching::compile(&sandbox, "mpicc", "reduces.c");
+    sandbox.set("SLOW_MICROS", 3000);
+    let tune = "collscope tune --np 2 --launches 4 --variants-budget 1s --output-dir out";
+    // The planted delay is in front of the watching library, which takes it for work. So the collective is named.
+    let outcome = sandbox.run(&format!("{tune} all-reduce -- ./program 800")).exits(0);
+    assert!(outcome.stderr.starts_with("collscope: the program runs at most 9 times"), "{}", outcome.stderr);
+    for part in ["The program itself: tuned is ", "95% interval", "To use the rules"] {
+        assert_contains(&outcome.stdout, part);
+    }
+    assert!(sandbox.path("out/program.json").exists());
+
+    // This one loses more than it gains once there are rules.
+    sandbox.write("worse", "exec ./program $(env | grep -q rules_filename= && echo 80 900 || echo 80)");
+    let summary = sandbox.run(&format!("{tune} all-reduce -- sh worse")).exits(0).stdout;
+    assert_contains(&summary, "The rules are not kept");
+    assert!(!read(&sandbox, "out/env.sh").contains("export"));
+
+    let outcome = sandbox.run(&format!("env -u LD_PRELOAD {tune} -- ./program 0 2000")).exits(0);
+    assert!(
+        outcome.stdout.starts_with("No call could save") && !outcome.stderr.contains("starting the job"),
+        "{}",
+        outcome.stdout
+    );
+    sandbox.write("fails", "cat; exit 3");
+    sandbox.write("input", "the program's input\n");
+    sandbox.run(r#"sh -c '"$0" tune --output-dir out -- sh fails <input' collscope"#).refuses("the program's input");
+}
+
+#[test]
 fn like_says_what_the_job_would_save() {
     let sandbox = rigged(Mpi::Default, "default");
     crate::watching::compile(&sandbox, "mpicc", "troubled.c");
     sandbox.run("env -u LD_PRELOAD collscope watch --np 2 -J job.json -- ./program none").exits(0);
-    let summary = sandbox
-        .run("collscope tune --like job.json --launches 3 --variants-budget 1s --output-dir out")
-        .exits(0)
-        .stdout;
+    // Its 20 calls then have 20 µs of transfer.
+    let tuned_for_a_run_of = |nanos: u64| {
+        let mut job = sandbox.json("job.json");
+        job["cases"][0]["transfer_ns"] = 1000.into();
+        for rank in job["launches"][0]["watched"]["ranks"].as_array_mut().unwrap() {
+            rank["span_ns"] = nanos.into();
+        }
+        sandbox.write("job.json", job.to_string());
+        sandbox.run("collscope tune --like job.json --launches 3 --variants-budget 1s --output-dir out").exits(0).stdout
+    };
+    assert_contains(&tuned_for_a_run_of(2_100_000), "No call could save 1.0% of the run");
+    let summary = tuned_for_a_run_of(1_900_000);
     assert!(
         summary.contains("\n  8 B: ")
             && summary.contains("The job would save about")

@@ -5,6 +5,7 @@ mod measure;
 mod run;
 mod watch;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ use crate::report::{ComparisonFormat, Format};
 const TUNE_EXAMPLES: &str = "\
 Examples:
   collscope tune all-reduce broadcast --launcher 'srun -N4 -n32' --output-dir tuned
+  collscope tune --np 8 --output-dir tuned -- ./solver
   collscope tune --like job.json --output-dir tuned
   source tuned/env.sh";
 const STACKS_EXAMPLES: &str = "\
@@ -119,7 +121,9 @@ pub enum Subcommand {
 #[command(args_override_self = true, help_template = EXAMPLES_FIRST, after_help = TUNE_EXAMPLES)]
 #[command(mut_arg("workloads", |workloads| workloads.help("all-reduce, all-gather, reduce-scatter, all-to-all, broadcast, reduce, barrier or all [default: all-reduce]")))]
 #[command(mut_arg("backend", |backend| backend.help("nccl or rccl, and one of mpi, mpi-cuda and host-transfer [default: mpi, and the GPUs' library]")))]
-#[command(mut_arg("launches", |launches| launches.help("Launches of each side in the proof [default: until the verdicts are clear]")))]
+#[command(mut_arg("launches", |launches| launches.help("Launches of each side in the proof [default: until the verdicts are clear; 5 of a program]")))]
+// Changing an argument moves it to the end, where the program has to be.
+#[command(mut_arg("program", |program| program.last(true)))]
 pub struct TuneArgs {
     /// Write the rules and env.sh here. All hosts must see this folder
     #[arg(long, value_name = "DIR")]
@@ -130,6 +134,9 @@ pub struct TuneArgs {
     pub assume_predefined: bool,
     #[command(flatten)]
     pub measure: MeasureArgs,
+    /// Tune for this program's own calls, and keep the rules only if it gets faster with them
+    #[arg(value_name = "PROGRAM", conflicts_with_all = ["like", "sizes", "min_bytes", "max_bytes", "groups", "scale"])]
+    pub program: Vec<OsString>,
 }
 
 /// The options of `stacks`.
