@@ -16,10 +16,14 @@ SWEEP = ["all-reduce", "--backend", "mpi", "-e", "4M"]
 SLOWED_SIZES = [64, KIB, 16 * KIB, 128 * KIB, MIB]
 
 
-def verdicts(*variants: str, env: dict[str, str] | None = None) -> dict[int, str]:
+def cases(*variants: str, env: dict[str, str] | None = None) -> dict[int, Json]:
     collscope(*SWEEP, "--np", "2", *(f"--variant={variant}" for variant in variants), env=env)
     compared = json.loads(output_of([COLLSCOPE, "compare", str(PROFILE), "--format", "json"]))
-    return {case["bytes"]: case["verdict"] for case in compared["cases"]}
+    return {case["bytes"]: case for case in compared["cases"]}
+
+
+def verdicts(*variants: str) -> dict[int, str]:
+    return {size: case["verdict"] for size, case in cases(*variants).items()}
 
 
 def differing(found: dict[int, str]) -> dict[int, str]:
@@ -32,13 +36,16 @@ def identical(tries: int) -> None:
 
 
 def slowdown(tries: int, percent: int) -> None:
-    found, seconds, preload = 0, [], {"LD_PRELOAD": build_faults()}
+    found, covered, seconds, preload = 0, 0, [], {"LD_PRELOAD": build_faults()}
     for attempt in range(tries):
         size, watch = SLOWED_SIZES[attempt % len(SLOWED_SIZES)], Stopwatch()
         slowed = f"b=FAULT=slower FAULT_PERCENT={percent} FAULT_COUNT={size // 4}"
-        found += differing(verdicts("a=", slowed, env=preload)) == {size: "slower"}
+        results = cases("a=", slowed, env=preload)
+        found += differing({size: case["verdict"] for size, case in results.items()}) == {size: "slower"}
+        covered += results[size]["ratio_low"] <= 1 + percent / 100 <= results[size]["ratio_high"]
         seconds.append(watch.seconds())
     report(f"a {percent}% slowdown at one size is found there alone", f"{found} of {tries}", "goal 19 of 20 at 10%")
+    report("  its interval contains the planted slowdown", f"{covered} of {tries}", "goal 18 of 20")
     report("  seconds: median, longest", f"{statistics.median(seconds):.1f}, {max(seconds):.1f}", "goal 15")
 
 
