@@ -12,7 +12,7 @@ const JOB_VARIABLES: [&str; 5] =
 const COMMUNICATION_LIBRARIES: [&str; 4] = ["/libmpi", "/libnccl.", "/librccl.", "/libtorch_cpu."];
 
 /// A process that a launcher has started, or a child of one.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Found {
     pub pid: u32,
     pub rank: Rank,
@@ -20,6 +20,8 @@ pub struct Found {
     pub slurm_job: Option<String>,
     /// The same for all ranks of one job.
     pub job: String,
+    launcher: &'static str,
+    torchrun_id: Option<String>,
 }
 
 fn read(pid: u32, file: &str) -> String {
@@ -40,6 +42,10 @@ pub fn descendants(pid: u32) -> Vec<u32> {
 }
 
 impl Found {
+    pub fn unlaunched(pid: u32, rank: Rank) -> Self {
+        Self { pid, rank, ..Self::default() }
+    }
+
     /// torchrun runs inside the other launchers' tasks, so its variables win.
     pub fn of(pid: u32) -> Option<Self> {
         let environment = read(pid, "environ");
@@ -50,7 +56,16 @@ impl Found {
         let by_torch = by_torch.map(|(rank, size)| Launched { launcher: "torchrun", rank, size: Some(size) });
         let Launched { launcher, rank, size } = by_torch.or_else(|| Launched::from_variables(number))?;
         let job = format!("{launcher} {size:?} {:?}", JOB_VARIABLES.map(|name| variables.get(name)));
-        Some(Self { pid, rank, size, slurm_job: variables.get("SLURM_JOB_ID").map(|&id| id.into()), job })
+        let [slurm_job, torchrun_id] =
+            ["SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"].map(|name| variables.get(name).map(|&id| id.into()));
+        Some(Self { pid, rank, size, slurm_job, job, launcher, torchrun_id })
+    }
+
+    /// A training script often sets `RANK` or `MASTER_PORT` itself. Only its children's environments then show them.
+    fn is_part_of(&self, ancestor: &Self) -> bool {
+        (self.rank, &self.torchrun_id) == (ancestor.rank, &ancestor.torchrun_id)
+            && self.size.zip(ancestor.size).is_none_or(|(own, its)| own == its)
+            && [ancestor.launcher, "torchrun"].contains(&self.launcher)
     }
 }
 
@@ -74,7 +89,7 @@ pub fn find(roots: &[u32]) -> Vec<Found> {
     let launching = found.values().flat_map(|inner| {
         lineage(inner.pid)
             .filter_map(|pid| found.get(&pid))
-            .filter(|outer| outer.job != inner.job)
+            .filter(|outer| outer.job != inner.job && !inner.is_part_of(outer))
             .map(|outer| outer.job.clone())
     });
     let launching: Vec<String> = launching.collect();
@@ -82,8 +97,7 @@ pub fn find(roots: &[u32]) -> Vec<Found> {
     // A rank's script and its children have the same variables.
     let mut families: BTreeMap<u32, Vec<(usize, &Found)>> = BTreeMap::new();
     for process in found.values() {
-        let is_kin =
-            |pid: &u32| found.get(pid).is_some_and(|other| (&other.job, other.rank) == (&process.job, process.rank));
+        let is_kin = |pid: &u32| found.get(pid).is_some_and(|other| process.is_part_of(other));
         if let Some((depth, head)) = lineage(process.pid).take_while(is_kin).enumerate().last() {
             families.entry(head).or_default().push((depth, process));
         }

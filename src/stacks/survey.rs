@@ -39,13 +39,7 @@ pub fn survey(pids: &[u32]) -> Vec<RankStack> {
     let (mut found, slurm_job) = (ranks::find(pids), std::env::var("SLURM_JOB_ID").ok().filter(|_| pids.is_empty()));
     found.retain(|process| slurm_job.is_none() || process.slurm_job == slurm_job);
     if found.is_empty() {
-        found.extend(pids.iter().enumerate().map(|(rank, &pid)| Found {
-            pid,
-            rank,
-            size: None,
-            slurm_job: None,
-            job: String::new(),
-        }));
+        found.extend(pids.iter().enumerate().map(|(rank, &pid)| Found::unlaunched(pid, rank)));
     }
     let (mut tables, mut symbols) = (Tables::default(), Symbols::default());
     found.chunks(BATCH).flat_map(|batch| read(batch, &mut tables, &mut symbols)).collect()

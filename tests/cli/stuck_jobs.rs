@@ -139,6 +139,20 @@ fn stacks_finds_the_ranks_of_a_job_that_was_started_without_collscope() {
 }
 
 #[test]
+fn stacks_takes_a_child_with_pytorchs_variables_for_a_part_of_its_rank() {
+    let sandbox = stuck(Mpi::Default);
+    // Training scripts set these themselves, and their data loaders inherit them.
+    sandbox.write(
+        "job",
+        "RANK=$OMPI_COMM_WORLD_RANK$PMI_RANK WORLD_SIZE=2 MASTER_PORT=1 sleep 600 &\nexec ./program loader",
+    );
+    let job = sandbox.spawn("mpirun -n 2 sh job");
+    let said = || sandbox.run(&format!("collscope stacks {}", job.id())).stdout;
+    assert!(eventually(|| said().contains("sleeps in read, at load_batch (stuck.c:25)")), "{}", said());
+    end(job);
+}
+
+#[test]
 fn stacks_reaches_the_hosts_of_a_slurm_job_as_the_manual_says() {
     let sandbox = stuck(Mpi::Default);
     let manual = std::fs::read_to_string(repository("docs/stuck-jobs.md")).unwrap();
