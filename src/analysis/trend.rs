@@ -119,7 +119,7 @@ pub fn trends(analysis: &Analysis) -> Vec<Trend> {
         if let Some(job) = Side::of_file(source).filter(|_| source.profile.ending == Some(Ending::Completed)) {
             let name = job.launches[0].program.as_deref().unwrap_or("the job");
             add(
-                format!("{name} on {}: run time", counted(job.ranks(), "rank")),
+                format!("{name} on {}: {}", counted(job.ranks(), "rank"), job.figure()),
                 String::new(),
                 Unit::Time,
                 index,

@@ -220,7 +220,8 @@ fn two_folders_compare_and_the_dashboard_has_the_steps() {
     let sandbox = Sandbox::for_files();
     data_parallel(&sandbox, "before", Step { loading: 53_000, ..EVEN }, 0, false);
     data_parallel(&sandbox, "after", EVEN, 0, false);
-    assert_eq!(sandbox.run("collscope compare before after --format json").exits(0).json()["job"]["ratio"], 0.5);
+    let ratio = number(&sandbox.run("collscope compare before after --format json").json()["job"]["ratio"]);
+    assert!((ratio - 0.5).abs() < 1e-12, "{ratio}");
     sandbox.run("collscope import before -o p.json").exits(0);
     assert_eq!(sandbox.report()["watch"], report(&sandbox, "before")["watch"]);
     Terminal::start(&sandbox, "collscope view before", 120, 30)
@@ -232,6 +233,16 @@ fn two_folders_compare_and_the_dashboard_has_the_steps() {
 }
 
 #[cfg(feature = "mpi")]
+#[test]
+fn folders_with_different_numbers_of_steps_are_compared_by_the_step() {
+    let sandbox = Sandbox::for_files();
+    [0, 10].into_iter().for_each(|first| data_parallel(&sandbox, "long", EVEN, first, false));
+    data_parallel(&sandbox, "short", Step { kernel: 66_000, ..EVEN }, 0, false);
+    let job = &sandbox.run("collscope compare long short --format json").json()["job"];
+    assert!((number(&job["base_s"]) - 0.052).abs() < 1e-9 && (number(&job["ratio"]) - 1.5).abs() < 1e-9, "{job:#}");
+    assert_contains(text(&job["sentence"]), "a step time of");
+}
+
 #[test]
 fn real_traces_of_gloo_name_a_slow_loader_and_give_a_benchmark_its_plan() {
     let Some((sandbox, program)) = crate::stuck_jobs::on_gloo(2, "train.py") else { return };

@@ -69,6 +69,8 @@ pub struct JobComparisons {
     pub scaling: Vec<JobScale>,
     pub unscaled_sites: Vec<SiteChange>,
     pub variants: [Option<String>; 2],
+    /// Why their times cannot decide a gate.
+    pub gaps: Vec<String>,
 }
 
 impl<'a> Side<'a> {
@@ -90,7 +92,19 @@ impl<'a> Side<'a> {
     }
 
     fn logarithms(&self) -> Vec<f64> {
-        self.launches.iter().filter_map(|watched| Some((watched.run_time()?.0.max(1) as f64 / 1e9).ln())).collect()
+        let seconds =
+            |watched: &&Watched| Some(watched.run_time()?.0.max(1) as f64 / 1e9 / self.steps().unwrap_or(1) as f64);
+        self.launches.iter().filter_map(seconds).map(f64::ln).collect()
+    }
+
+    /// A trace has as many steps as the user chose to record, so all its times are given for one step.
+    pub fn steps(&self) -> Option<usize> {
+        let steps = self.launches[0].traced.as_ref()?.steps.iter();
+        Some(steps.filter(|step| step.number.is_some()).count()).filter(|&count| count > 0)
+    }
+
+    pub fn figure(&self) -> &'static str {
+        if self.steps().is_some() { "step time" } else { "run time" }
     }
 
     pub fn seconds(&self) -> f64 {
@@ -206,7 +220,8 @@ impl JobComparison {
             )
         });
         format!(
-            "{answer}{interval}: a run time of {} against {}{launches}.{}",
+            "{answer}{interval}: a {} of {} against {}{launches}.{}",
+            candidate.figure(),
             time(self.candidate_s),
             time(self.base_s),
             scaling.unwrap_or_default()
@@ -261,9 +276,22 @@ impl JobComparisons {
             pairs: candidates.iter().map(|candidate| JobComparison::of(base, candidate, candidates.len())).collect(),
             scaling,
             unscaled_sites,
+            gaps: gaps(base, candidate, analysis.sources.len() > 1 && !matches!(sides, Sides::Variants(..))),
             variants: [base, candidate].map(|side| side.variant.map(String::from)),
         }))
     }
+}
+
+fn gaps(base: &Side, candidate: &Side, are_whole_files: bool) -> Vec<String> {
+    let mut gaps = Vec::new();
+    let is_traced = [base, candidate].iter().any(|side| side.launches[0].traced.is_some());
+    if is_traced && base.steps().and(candidate.steps()).is_none() {
+        gaps.push("the two sides may cover different work, since one has no steps of torch.profiler's".into());
+    }
+    if let Some(first) = candidate.variant.filter(|_| are_whole_files && candidate.profile.variants.len() > 1) {
+        gaps.push(printable(&format!("only the candidate's variant {first} is compared: choose with --variants")));
+    }
+    gaps
 }
 
 fn scaling(sides: &[Side]) -> (Vec<JobScale>, Vec<SiteChange>) {

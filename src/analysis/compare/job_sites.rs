@@ -34,7 +34,7 @@ fn sites(side: &Side, factor: f64) -> Sites {
     let mut sites = Sites::new();
     let mut add = |(function, position): (String, u64), name: String, nanos: f64| {
         sites.entry(function).or_default().entry(position).or_insert((name, 0.0)).1 +=
-            factor * nanos / 1e9 / side.launches.len() as f64;
+            factor * nanos / 1e9 / (side.launches.len() * side.steps().unwrap_or(1)) as f64;
     };
     for watched in &side.launches {
         for row in &watched.calls {

@@ -52,6 +52,14 @@ impl ComparisonSet {
     /// The first source is the base and the last the candidate. The error says what each side has.
     pub fn of(analysis: &Analysis, sides: &Sides) -> Result<Self, String> {
         let (base, candidate) = (&analysis.sources[0], &analysis.sources[analysis.sources.len() - 1]);
+        // A job's baseline only fills a column of its calls.
+        if candidate.is_baseline
+            && analysis.is_of_a_job()
+            && candidate.profile.watched().is_none()
+            && base.profile.variants.len() > 1
+        {
+            return Self::of(&Analysis::of(vec![base.clone()]), sides);
+        }
         let scaling = scaling(analysis);
         let is_usual = matches!(sides, Sides::Usual);
         let known = known_good(&base.name, &base.profile).filter(|_| is_usual && analysis.sources.len() > 1);
@@ -139,6 +147,10 @@ impl ComparisonSet {
         if is_usual && analysis.sources.len() > 1 && is_unfair() {
             gaps.push("the two sides did different work".into());
         }
+        for gap in jobs.iter().flat_map(|jobs| &jobs.gaps) {
+            cautions.push(format!("Note that {gap}."));
+            gaps.push(gap.clone());
+        }
         Ok(Self {
             jobs,
             gaps,
@@ -202,7 +214,9 @@ fn files_between(sources: &[super::Source], fate: &str) -> Option<String> {
 fn is_cut_short(profile: &Profile) -> bool {
     profile.ending != Some(Ending::Completed)
         || match profile.watched() {
-            Some(watched) => watched.ranks.iter().any(Option::is_none),
+            Some(_) => {
+                profile.launches.iter().flat_map(|launch| &launch.watched).any(|watched| watched.ranks.contains(&None))
+            }
             None => profile.findings.iter().any(|finding| finding.kind == Kind::Incomplete),
         }
 }
