@@ -6,7 +6,7 @@ use crate::model::{Finding, Origin, Profile};
 use crate::text::{counted, joined, numbered};
 
 /// Where several launches have the same fault on the same hosts, the latest one's evidence is quoted.
-pub fn over_all_launches(profile: &Profile, rules: fn(&Profile, usize) -> Vec<Finding>) -> Vec<Finding> {
+pub fn over_all_launches(profile: &Profile, rules: impl Fn(&Profile, usize) -> Vec<Finding>) -> Vec<Finding> {
     if profile.origin == Origin::Import {
         // Logged runs are no repeats of one job, so findings do not count them.
         let mut seen = BTreeSet::new();
@@ -20,6 +20,7 @@ pub fn over_all_launches(profile: &Profile, rules: fn(&Profile, usize) -> Vec<Fi
             match all.iter_mut().find(|known| is_same_fault(known, &finding) && !known.launches.contains(&number)) {
                 Some(known) => {
                     (known.message, known.evidence_by_host) = (finding.message, finding.evidence_by_host);
+                    (known.sites, known.gain_s) = (finding.sites, finding.gain_s);
                     known.launches.push(number);
                 }
                 None => all.push(Finding { launches: vec![number], ..finding }),

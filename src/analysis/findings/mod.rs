@@ -166,7 +166,9 @@ fn in_source(source: &Source, series: &[&Series], sources: &[Source], panels: &[
     found.extend(ending::incomplete(source));
     // A hang or a death makes every other rank wait, and has been told already.
     if found.iter().all(|finding| !matches!(finding.kind, Kind::Hang | Kind::RankDied | Kind::Straggler)) {
-        found.extend(watched::findings(source, sources, panels));
+        found.extend(launches::over_all_launches(&source.profile, |_, index| {
+            watched::findings(&Source { chosen_launch: Some(index), ..source.clone() }, sources, panels)
+        }));
     }
     found.extend(
         [curves::dips, curves::launches_disagree, curves::noisy, curves::still_rising]
