@@ -33,11 +33,19 @@ pub struct Proof {
 /// No algorithm shortens the waiting for a late rank, so a call can save at most its transfer.
 pub fn worth_tuning(job: &Profile) -> Result<Profile, String> {
     let run_time = job.watched().and_then(crate::model::Watched::run_time).unwrap_or_default();
+    let calls = job.watched().map_or(&[][..], |watched| &watched.calls);
+    if job.cases.is_empty() && (calls.is_empty() || calls.iter().any(|row| row.workload.is_some())) {
+        // Its collectives or their sizes were not seen, which is no proof that there is nothing to gain.
+        return Ok(job.clone());
+    }
     let share = |case: &Case| {
         let backend = case.key.backend.known().unwrap_or(Backend::Mpi);
-        let is_tunable = why_untunable(case.key.workload, backend).is_none() && case.key.ranks > 1;
-        let time = case.transfer_ns.or(case.time_ns).filter(|_| is_tunable).unwrap_or_default();
-        case.samples.unwrap_or(0) as f64 * time.ratio_to(run_time)
+        if why_untunable(case.key.workload, backend).is_some() || case.key.ranks < 2 {
+            return 0.0;
+        }
+        // Older releases of NCCL let calls be counted, and not timed.
+        let time = case.transfer_ns.or(case.time_ns).zip(case.samples);
+        time.map_or(1.0, |(time, calls)| calls as f64 * time.ratio_to(run_time))
     };
     let curve = |case: &Case| (case.key.workload, case.key.ranks, case.key.backend.clone());
     let mut curves: HashMap<_, (f64, f64)> = HashMap::new();
@@ -86,10 +94,7 @@ pub fn prove_on(
             format!("The program itself: {}", job.sentence),
             job.verdict == Verdict::Faster || job.ratio_high.is_some_and(|high| high < 1.0),
         ),
-        None => (
-            format!("The program failed in a launch of '{}'.", profile.latest().variant.as_deref().unwrap_or_default()),
-            false,
-        ),
+        None => ("With the rules, the program failed or hung. program.json has that launch.".into(), false),
     };
     for tuned in all.iter_mut().filter(|_| !is_faster) {
         prove::remove_rules(tuned, "the program was not shown to be faster with it", removed);
