@@ -2,9 +2,9 @@
 //!
 //! A front end takes over its process's signals for one job. So after each launch it replaces itself with a new one.
 
-use std::io::stdin;
+use std::io::{IsTerminal, stdin};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 use rustix::fs::SeekFrom;
@@ -46,18 +46,28 @@ pub struct Input(Option<u64>);
 
 impl Input {
     pub fn of_this_process() -> Result<Self> {
-        let start = rustix::fs::tell(stdin()).ok();
-        if start.is_none() && rustix::io::ioctl_fionread(stdin()).is_ok_and(|bytes| bytes > 0) {
-            bail!("only the first launch would get the input from this pipe: put it in a file, and redirect that");
-        }
-        Ok(Self(start))
+        let input = Self(rustix::fs::tell(stdin()).ok());
+        input.for_a_launch().map(|_| input)
     }
 
-    /// Returns whether it is a file.
-    pub fn rewind(self) -> Result<bool> {
-        let start = self.0.map(|start| rustix::fs::seek(stdin(), SeekFrom::Start(start)));
-        Ok(start.transpose().context("cannot read the input again")?.is_some())
+    /// No launch reads a pipe, whose writer may only be slow: the first would leave nothing for the others.
+    pub fn for_a_launch(self) -> Result<Stdio> {
+        if let Some(start) = self.0 {
+            rustix::fs::seek(stdin(), SeekFrom::Start(start)).context("cannot read the input again")?;
+            return Ok(Stdio::inherit());
+        }
+        if !stdin().is_terminal() && rustix::io::ioctl_fionread(stdin()).is_ok_and(|bytes| bytes > 0) {
+            bail!("only the first launch would get the input from this pipe: put it in a file, and redirect that");
+        }
+        Ok(Stdio::null())
     }
+}
+
+/// A launch's own profile, where all hosts see it. It stays if collscope is killed.
+fn running_beside(output: &Path) -> PathBuf {
+    let mut path = output.as_os_str().to_owned();
+    path.push(".running");
+    path.into()
 }
 
 impl Series {
@@ -73,12 +83,15 @@ impl Series {
             let progress: Progress = wire::from_word(word).context("collscope was replaced between two launches")?;
             // The last front end's helpers have ended, and are now this process's children.
             while rustix::process::wait(rustix::process::WaitOptions::NOHANG).is_ok_and(|child| child.is_some()) {}
-            progress.input.rewind()?;
             let output = files::claim_profile(&progress.output, None)?;
             (progress, output)
         } else {
             let (input, output) = (Input::of_this_process()?, claim()?);
-            say(&format!("collscope: the program runs {}.", counted(launches, "time")));
+            say(&format!(
+                "collscope: the program runs {}. The launch that is running is in {}.",
+                counted(launches, "time"),
+                printable(&running_beside(&output.path).to_string_lossy())
+            ));
             (Progress { output: output.path.clone(), done: 0, input }, output)
         };
         Ok(Some(Self { variants, launches, progress, output }))
@@ -93,13 +106,12 @@ impl Series {
         self.progress.done + 1 == self.launches
     }
 
-    /// Where the launch that is running keeps its own profile. It is beside the output, where all hosts see it.
+    pub fn input_of_launch(&self) -> Result<Stdio> {
+        self.progress.input.for_a_launch()
+    }
+
     pub fn output_of_launch(&self) -> Result<Output> {
-        let name = self.output.path.file_name().unwrap_or_default().to_string_lossy();
-        files::claim_profile(
-            &self.output.path.with_file_name(format!(".{name}.launch-{}.json", std::process::id())),
-            None,
-        )
+        files::claim_profile(&running_beside(&self.output.path), None)
     }
 
     /// Adds a launch that has ended, and saves all so far. Returns those, and where they are.
@@ -122,8 +134,12 @@ impl Series {
         };
         let name = self.variant().map(|variant| variant.name.as_str());
         all.add_watched_launch(name, launch);
-        all.ending =
-            launch.ending.or(Some(Ending::Incomplete)).filter(|&ending| ending != Ending::Completed || self.is_last());
+        all.ending = match launch.ending {
+            Some(Ending::Completed) if !launch.is_empty() => self.is_last().then_some(Ending::Completed),
+            // One that was not seen has no run time.
+            Some(Ending::Completed) | None => Some(Ending::Incomplete),
+            failure => failure,
+        };
         let saved_at = recording::keep(&all, &self.output);
         if let Some(path) = its_file.filter(|_| saved_at.is_some()) {
             let _ = std::fs::remove_file(path);
@@ -137,9 +153,9 @@ impl Series {
         Ok((all, saved_at))
     }
 
-    /// Returns only if that fails.
-    pub fn go_on(self) -> anyhow::Error {
-        let progress = Progress { done: self.progress.done + 1, ..self.progress };
+    /// With the launches so far in `saved_at`, which need not be the file that was asked for. Returns only if that fails.
+    pub fn go_on(self, saved_at: PathBuf) -> anyhow::Error {
+        let progress = Progress { output: saved_at, done: self.progress.done + 1, ..self.progress };
         let skipped = if self.progress.done == 0 { 2 } else { 3 };
         let mut command = Command::new(std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into()));
         command

@@ -47,6 +47,7 @@ fn request(arguments: &TuneArgs, signals: &Signals, has_left: &Arc<AtomicBool>) 
             scratch: folder.scratch.clone(),
             signals: signals.clone(),
             has_left: has_left.clone(),
+            pauses_by_itself: false.into(),
         })
     });
     let program = program.transpose()?;

@@ -147,6 +147,7 @@ fn prepare(arguments: &WatchArgs, folder: PathBuf, output: &Output) -> Result<Pr
 
 fn launch_and_show(arguments: &WatchArgs) -> Result<Exit> {
     let series = Series::of(arguments, || claim_output(arguments))?;
+    let input = series.as_ref().map(Series::input_of_launch).transpose()?;
     let output = series.as_ref().map_or_else(|| claim_output(arguments), Series::output_of_launch)?;
     let baseline = arguments.baseline.as_deref().map(inputs::load_baseline).transpose()?;
     let variant = series.as_ref().and_then(Series::variant).cloned().unwrap_or_default();
@@ -162,8 +163,11 @@ fn launch_and_show(arguments: &WatchArgs) -> Result<Exit> {
         .or_else(|_| prepare(arguments, folder::local_twin(&beside), &output))?;
     let (folder, signals) = (config.folder.clone(), Signals::default());
     let writer = WriterConfig { folder: folder.clone(), awaits_folder: false };
-    let command = command::of_job(&launcher, &arguments.program, &variant.environment, &writer)
+    let mut command = command::of_job(&launcher, &arguments.program, &variant.environment, &writer)
         .inspect_err(|_| folder::remove(&folder))?;
+    if let Some(input) = input {
+        command.stdin(input);
+    }
     let blank = store::parse(&config.job.blank_profile)?;
     let job = Job::start(command, config, has_dashboard, signals.clone(), recording::keep).map_err(|error| {
         folder::remove(&folder);
@@ -180,12 +184,13 @@ fn launch_and_show(arguments: &WatchArgs) -> Result<Exit> {
     }
     let (status, mut saved_at) = watched.job.finish();
     watched.changed();
+    let is_unseen = series.is_some() && status.success() && watched.latest.profile.is_empty();
     if let Some(series) = series {
         let (all, path) = series.add(&watched.latest.profile, saved_at.as_deref(), arguments)?;
         if let Some(signal) = signals.received().filter(|_| all.ending.is_none()) {
             return Ok(Exit::Signal(signal));
         } else if all.ending.is_none() {
-            return Err(series.go_on());
+            return Err(series.go_on(path.context("the launches cannot be saved, so no more are started")?));
         }
         saved_at = path;
         watched.latest =
@@ -193,6 +198,9 @@ fn launch_and_show(arguments: &WatchArgs) -> Result<Exit> {
     }
     let _ = summarise(&Analysis::of(watched.sources()), saved_at.as_deref(), arguments.display.ascii);
     drop(output);
+    if is_unseen {
+        bail!("no call was seen in that launch, so it has no run time to compare");
+    }
     front::end_like(status)
 }
 

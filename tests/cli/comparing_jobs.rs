@@ -53,7 +53,7 @@ fn variants_take_turns_and_the_difference_is_traced_to_waiting_and_its_site() {
     assert_eq!(
         std::fs::read_dir(sandbox.path(""))
             .unwrap()
-            .filter(|entry| entry.as_ref().unwrap().path().to_string_lossy().contains("launch"))
+            .filter(|entry| entry.as_ref().unwrap().path().to_string_lossy().contains("running"))
             .count(),
         0
     );
@@ -71,6 +71,39 @@ fn each_launch_gets_the_same_input_and_one_that_fails_ends_the_series() {
     assert_eq!(std::fs::read_to_string(sandbox.path("read")).unwrap(), "1\n1\n1\n");
     let endings: Value = items(&sandbox.profile()["launches"]).iter().map(|launch| launch["ending"].clone()).collect();
     assert_eq!(endings, json!(["completed", "completed", "incomplete"]));
+}
+
+#[test]
+fn a_series_keeps_no_launch_of_an_older_profile_and_no_launch_drains_a_pipe() {
+    let sandbox = uneven();
+    sandbox.run("collscope watch --np 2 -J p.json -- ./program even 1").exits(0);
+    let unseen = sandbox.run("collscope watch --launches 3 -J p.json -- sh -c 'echo >>ran'").exits(2);
+    assert_contains(&unseen.stderr, "no call was seen in that launch");
+    assert_eq!(std::fs::read_to_string(sandbox.path("ran")).unwrap(), "\n");
+    assert_eq!(items(&sandbox.profile()["launches"]).len(), 1);
+
+    // The pipe is still empty when the series starts.
+    sandbox
+        .write("reads", "touch began; while [ ! -e written ]; do sleep 0.1; done; cat >>read; exec ./program even 1");
+    let writer = "(while [ ! -e began ]; do sleep 0.1; done; echo 1; touch written)";
+    let line = format!("sh -c '{writer} | \"$0\" watch --launches 2 -J p.json -- sh reads' collscope");
+    sandbox.run(&line).refuses("only the first launch would get the input");
+    assert_eq!(std::fs::read_to_string(sandbox.path("read")).unwrap(), "");
+}
+
+#[test]
+fn a_fault_of_any_launch_is_told_and_a_baseline_leaves_the_variants_compared() {
+    let sandbox = uneven();
+    sandbox
+        .run("collscope watch --np 2 --launches 1 --variant old=MODE=root --variant new=MODE=even -J p.json -- ./job")
+        .exits(0);
+    let report = sandbox.report();
+    assert!(findings(&report, "straggler").iter().any(|found| found["ranks"] == json!([1])), "{report:#}");
+    sandbox.run("collscope run --like p.json -n 2 -J bench.json").exits(0);
+    assert_contains(
+        &sandbox.run("collscope report p.json --baseline bench.json").exits(0).stdout,
+        "Where the difference went",
+    );
 }
 
 #[test]

@@ -74,7 +74,10 @@ impl Job {
                 command.stderr(terminal.try_clone()?);
             }
             // The keys are the dashboard's.
-            command.stdout(terminal).stdin(if io::stdin().is_terminal() { Stdio::null() } else { Stdio::inherit() });
+            if io::stdin().is_terminal() {
+                command.stdin(Stdio::null());
+            }
+            command.stdout(terminal);
         }
         let mut child = raw::as_inherited(&mut command).spawn()?;
         drop(command);
