@@ -120,7 +120,13 @@ pub fn sentence(watched: &Watched, time: &JobTime, job: &Job) -> String {
             time.span
         );
     }
-    let waiting = (time.waiting > Nanos(0)).then(|| format!("It waited {} for other ranks.", time.waiting));
+    let of_ranks = sum(|rank| Some(rank.waiting_ns? + rank.finalize_ns));
+    let waiting = of_ranks.map(|all| Nanos(all.0 / watched.heard().count().max(1) as u64)).or_else(|| {
+        // A call that has not ended has no figure for its waiting, and may be most of the run.
+        let unknown: Nanos = watched.calls.iter().filter(|row| row.waiting_ns.is_none()).map(|row| row.total_ns).sum();
+        (time.waiting > unknown || time.share_of(unknown) < 0.1).then_some(time.waiting)
+    });
+    let waiting = waiting.filter(|time| time.0 > 0).map(|time| format!("It waited {time} for other ranks."));
     let last = time.last.map(|(rank, share)| {
         format!("Last in {} of the sampled collectives: {}.", percent(share), job.locate(&[rank]))
     });

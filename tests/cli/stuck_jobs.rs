@@ -94,6 +94,15 @@ fn a_deadlock_that_a_timeout_has_ended_leads_though_it_was_short() {
 }
 
 #[test]
+fn a_call_that_never_ends_is_not_divided_like_those_before_it() {
+    let sandbox = stuck(Mpi::Default);
+    let (_, stacks) = hang_of(&sandbox, "--np 8 -- ./program loader", &json!([7]), "load_batch (stuck.c:25)");
+    assert_eq!(items(&stacks[1]["ranks"]).len(), 7);
+    assert_eq!(sandbox.report()["watch"]["ranks"][0]["transfer_ns"], Value::Null);
+    assert!(!sandbox.run("collscope report p.json").stdout.contains("It waited"));
+}
+
+#[test]
 fn a_key_shows_the_stacks_of_a_running_job() {
     let sandbox = stuck(Mpi::Default);
     let job = sandbox.spawn("collscope watch --np 2 -J p.json -- ./program loader");

@@ -11,6 +11,9 @@ use super::{history, peers};
 use crate::model::{CallPlace, Course, Delay, Lateness, WatchedRank, Window};
 use crate::units::{Nanos, Rank};
 
+const LONG_CALL: Nanos = Nanos::from_millis(1000);
+const MUCH_OF_THE_RUN: f64 = 0.1;
+
 /// Indexed by rank.
 pub fn all(
     snapshot: &JobSnapshot,
@@ -49,7 +52,10 @@ pub fn all(
         let has_instants = processes
             .iter()
             .all(|process| process.library.is_some() && process.status.ranks > 0 && process.status.nccl_version == 0);
-        if has_instants && (whole.is_telling() || whole.unknown == 0.0) {
+        // Only calls that have ended are divided, and they say nothing about a long one that has not.
+        let open = processes.last()?.status.waited.unwrap_or_default();
+        let is_held_up = open >= LONG_CALL && open.ratio_to(all.span_ns) >= MUCH_OF_THE_RUN;
+        if has_instants && !is_held_up && (whole.is_telling() || whole.unknown == 0.0) {
             let has_threads = processes.iter().any(|process| process.status.has_note(note::HAS_THREADS));
             let own = waits.ranks.get(&rank).unwrap_or(&no_instants);
             split(&mut all, own, waits.steadied(own.whole, whole), has_threads, step);
