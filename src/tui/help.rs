@@ -31,7 +31,7 @@ const OF_BENCHMARKS: Terms = &[
 ];
 
 const WAITING: (&str, &str) =
-    ("waiting", "Time in a call while a rank that it needs is still at work. A faster network would not shorten it.");
+    ("waiting", "Time in a call before a rank that it needs has come. No faster algorithm would shorten it.");
 const TRANSFER: (&str, &str) = ("transfer", "The rest of the time in calls: the network, and MPI's own work.");
 
 const OF_DIAGNOSIS: Terms = &[
@@ -91,6 +91,7 @@ fn about(tab: Tab, opened: Option<&Subject>) -> (&'static str, Terms) {
         (Tab::Hosts, _) => ("Each host's verdict, with its reasons.", &[]),
         (Tab::Topology, _) => ("The hosts, their devices and the links between them.", &[]),
         (Tab::Trend, _) => ("Each figure through the runs, and where it changed.", &[]),
+        (Tab::JobCompare, _) => ("The ratio of the run times, and where the difference went.", &[WAITING, TRANSFER]),
         (Tab::Compare, _) => {
             ("The base against the candidate. A ratio below 1 is faster, and its interval is at 95%.", &[])
         }

@@ -3,8 +3,8 @@
 use crossterm::event::KeyCode::{self, BackTab, Char, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Up};
 
 use super::state::Tab::{
-    self, Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobRanks, Log, Overview, Ranks, Stacks, Steps,
-    Timeline, Topology, Traffic, Trend,
+    self, Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobCompare, JobRanks, Log, Overview, Ranks, Stacks,
+    Steps, Timeline, Topology, Traffic, Trend,
 };
 use super::state::{Control, Dashboard};
 
@@ -75,8 +75,10 @@ const fn steering(binding: Binding) -> Binding {
 
 const CHARTS: &[Tab] = &[Overview, Curves];
 const CASES: &[Tab] = &[Overview, Curves, Ranks, Compare];
-const LISTS: &[Tab] =
-    &[Ranks, Topology, Gpus, Findings, Log, Hosts, Trend, Diagnosis, Calls, JobRanks, Timeline, Traffic, Stacks, Steps];
+const LISTS: &[Tab] = &[
+    Ranks, Topology, Gpus, Findings, Log, Hosts, Trend, Diagnosis, Calls, JobRanks, Timeline, Traffic, Stacks, Steps,
+    JobCompare,
+];
 const JOB_LISTS: &[Tab] = &[Diagnosis, Calls, JobRanks, Timeline, Traffic, Steps];
 const FAR: isize = isize::MAX / 2;
 

@@ -41,18 +41,24 @@ pub enum Tab {
     Traffic,
     Stacks,
     Steps,
+    #[strum(serialize = "Compare")]
+    JobCompare,
 }
 
 impl Tab {
     /// In the order of their digits, of which the tenth is 0. A benchmark's tabs keep their digits as they fill during a run.
     pub(super) fn all(analysis: &Analysis) -> Vec<Self> {
         use Tab::{
-            Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobRanks, Log, Overview, Ranks, Stacks, Steps,
-            Timeline, Topology, Traffic, Trend,
+            Calls, Compare, Curves, Diagnosis, Findings, Gpus, Hosts, JobCompare, JobRanks, Log, Overview, Ranks,
+            Stacks, Steps, Timeline, Topology, Traffic, Trend,
         };
         if analysis.is_of_a_job() {
+            // A job beside its baseline is compared call by call, as a benchmark is.
+            let has_two_jobs = analysis.subject().variants.len() > 1
+                || analysis.sources.len() > 1 && analysis.sources.iter().all(|source| source.watched().is_some());
+            let compare = if has_two_jobs { JobCompare } else { Compare };
             let all = [
-                Diagnosis, Calls, JobRanks, Timeline, Traffic, Stacks, Steps, Findings, Compare, Log, Trend, Gpus,
+                Diagnosis, Calls, JobRanks, Timeline, Traffic, Stacks, Steps, Findings, compare, Log, Trend, Gpus,
                 Curves, Topology,
             ];
             return all.into_iter().filter(|tab| tab.has_content(analysis)).collect();

@@ -7,7 +7,7 @@ use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Widget, Wrap};
 
 use super::{is_roomy, ranking};
-use crate::analysis::{Analysis, Comparison, ComparisonSet, Sides, SizeResult, Sweep, differences, scaling};
+use crate::analysis::{Analysis, Comparison, SizeResult, Sweep, differences, scaling};
 use crate::model::Severity;
 use crate::tui::state::{Dashboard, Selection};
 use crate::tui::theme::{self, MUTED, SERIES, STRONG};
@@ -45,23 +45,7 @@ pub fn comparison(analysis: &Analysis, selection: &Selection, turn: usize) -> Op
     (tests > 0).then(|| Comparison::new(base, candidate, tests))
 }
 
-/// Watched jobs are compared by run time, and not call by call.
-fn jobs(analysis: &Analysis) -> Option<ComparisonSet> {
-    analysis
-        .is_of_a_job()
-        .then(|| ComparisonSet::of(analysis, &Sides::Usual).ok())?
-        .filter(|compared| compared.jobs.is_some())
-}
-
 pub fn draw(dashboard: &Dashboard, analysis: &Analysis, area: Rect, buffer: &mut Buffer) {
-    if let Some(compared) = jobs(analysis) {
-        let (lines, inside) =
-            (as_lines(&views::comparison::document(&compared, None)), boxed("Compare", "", area, buffer));
-        // The arrows choose a series on this tab, so the pages turn with its next view.
-        let pages = lines.len().div_ceil(usize::from(inside.height).saturating_sub(2).max(1)).max(1);
-        let skipped = dashboard.mode % pages * usize::from(inside.height).saturating_sub(2);
-        return Paragraph::new(lines[skipped..].to_vec()).wrap(Wrap { trim: false }).render(inside, buffer);
-    }
     let selection = dashboard.selection(analysis);
     let comparison = selection.as_ref().and_then(|selection| comparison(analysis, selection, dashboard.rival));
     let ranking = selection.as_ref().and_then(|selection| ranking::of(analysis, selection));

@@ -34,6 +34,7 @@ pub fn draw(dashboard: &mut Dashboard, analysis: &Analysis, area: Rect, buffer: 
             job::draw(dashboard, analysis, area, buffer)
         }
         Tab::Stacks => job::stacks::draw(dashboard, analysis, area, buffer),
+        Tab::JobCompare => job::compare::draw(dashboard, analysis, area, buffer),
         Tab::Trend => trend::draw(dashboard, analysis, area, buffer),
     }
 }

@@ -1,6 +1,7 @@
 //! The tabs of a watched job.
 
 mod calls;
+pub mod compare;
 mod diagnosis;
 mod ranks;
 pub mod stacks;
