@@ -21,8 +21,8 @@ use anyhow::{Context, Result, bail};
 
 pub use deploy::deploy_nothing;
 pub use folder::Folder;
-pub use program::{Program, worth_tuning};
-pub use trials::{DefaultFails, Request, Stopped};
+pub use program::worth_tuning;
+pub use trials::{DefaultFails, Program, Request, Stopped};
 
 use crate::collective::{Collective, DataType, Op};
 use crate::launch::VariantRunner;

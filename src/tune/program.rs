@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::curve::why_untunable;
 use super::prove::{self, Tuned};
-use super::trials::Trials;
+use super::trials::{Program, Trials};
 use crate::analysis::{Analysis, JobComparisons, Sides, Source, Verdict};
 use crate::model::{Backend, Case, Ending, Profile, Skipped};
 use crate::text::percent;
@@ -16,12 +16,6 @@ use crate::units::Nanos;
 /// Shares of the run time: of all sizes of one collective together, and of one size among those.
 const WORTH_A_SEARCH: f64 = 0.01;
 const WORTH_A_SIZE: f64 = 0.001;
-
-/// The user's own.
-pub trait Program: Send {
-    /// Launches it with these variables and without, in turns, as the variants `tuned` and `default`.
-    fn compare(&self, variables: &[(String, String)]) -> Result<Profile>;
-}
 
 /// The program's launches, and what they show.
 pub struct Proof {

@@ -15,6 +15,12 @@ pub const DEFAULT: &str = "default";
 /// A trial takes its few rounds however long they last. This only sets how long a quick one goes on.
 const TRIAL_LENGTH: Duration = Duration::from_secs(10);
 
+/// The user's own program.
+pub trait Program: Send {
+    /// Launches it with these variables and without, in turns, as the variants `tuned` and `default`.
+    fn compare(&self, variables: &[(String, String)]) -> Result<Profile>;
+}
+
 /// What the user asked for.
 pub struct Request {
     pub plan: Plan,
@@ -26,7 +32,7 @@ pub struct Request {
     pub budget: Duration,
     /// That of `--like`, or the program's.
     pub job: Option<Profile>,
-    pub program: Option<Box<dyn super::Program>>,
+    pub program: Option<Box<dyn Program>>,
     /// The promise of `--assume-predefined`.
     pub assumes_predefined: bool,
 }

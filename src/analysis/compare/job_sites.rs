@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::job::Side;
+use super::job_side::Side;
 
 const MAX_SITES: usize = 20;
 /// Of the longer run time.

@@ -5,6 +5,7 @@ mod comparison;
 mod context;
 mod evidence;
 mod job;
+mod job_side;
 mod job_sites;
 mod machine;
 mod pairing;
@@ -18,7 +19,8 @@ use std::collections::BTreeSet;
 
 pub use comparison::{Comparison, SizeResult, Verdict};
 pub use context::{Change, differences};
-pub use job::{JobComparison, JobComparisons, JobScale, Side};
+pub use job::{JobComparison, JobComparisons, JobScale};
+pub use job_side::Side;
 pub use job_sites::SiteChange;
 pub use pairing::{Sides, Sweep};
 pub use ranking::{Best, Place, Ranking, rankings};

@@ -116,13 +116,13 @@ pub enum Subcommand {
     Starter { config: Vec<String> },
 }
 
+// A changed argument moves to the end, where the program has to be. So that one is changed last.
 /// The options of `tune`.
 #[derive(Args)]
 #[command(args_override_self = true, help_template = EXAMPLES_FIRST, after_help = TUNE_EXAMPLES)]
 #[command(mut_arg("workloads", |workloads| workloads.help("all-reduce, all-gather, reduce-scatter, all-to-all, broadcast, reduce, barrier or all [default: all-reduce]")))]
 #[command(mut_arg("backend", |backend| backend.help("nccl or rccl, and one of mpi, mpi-cuda and host-transfer [default: mpi, and the GPUs' library]")))]
 #[command(mut_arg("launches", |launches| launches.help("Launches of each side in the proof [default: until the verdicts are clear; 5 of a program]")))]
-// Changing an argument moves it to the end, where the program has to be.
 #[command(mut_arg("program", |program| program.last(true)))]
 pub struct TuneArgs {
     /// Write the rules and env.sh here. All hosts must see this folder

@@ -6,7 +6,6 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::events::Category;
 use super::{Call, Group, Operation};
 use crate::collective::{Collective, DataType};
 use crate::model::MAX_RANKS;
@@ -97,10 +96,8 @@ fn element_type(name: &str) -> (Option<DataType>, Option<u64>) {
 
 impl Details {
     /// `None` for an event that is no part of a call.
-    pub fn of(category: Category, name: &str, arguments: &Arguments) -> Option<Self> {
-        if let Some(call) =
-            name.strip_prefix("nccl:").or(name.strip_prefix("gloo:")).filter(|_| category != Category::Kernel)
-        {
+    pub fn of(is_kernel: bool, name: &str, arguments: &Arguments) -> Option<Self> {
+        if let Some(call) = name.strip_prefix("nccl:").or(name.strip_prefix("gloo:")).filter(|_| !is_kernel) {
             let (shapes, types) = (parsed(arguments.shapes), parsed(arguments.types));
             let (call, places) = call.split_once(' ').unwrap_or((call, ""));
             return Some(Self {
@@ -112,8 +109,7 @@ impl Details {
                 ..Self::default()
             });
         }
-        let is_of_a_call =
-            if category == Category::Kernel { is_communication_kernel(name) } else { name == "record_param_comms" };
+        let is_of_a_call = if is_kernel { is_communication_kernel(name) } else { name == "record_param_comms" };
         let number = |raw| parsed(raw).as_u64();
         is_of_a_call.then(|| Self {
             name: words(arguments.name),

@@ -213,10 +213,11 @@ impl Events {
         });
         let (id, count) = (event.tid.map_or("", RawValue::get), self.threads.len() as u32);
         let thread = self.threads.get(id).copied().unwrap_or_else(|| *self.threads.entry(id.into()).or_insert(count));
-        let details = Details::of(category, &self.names[name as usize], &event.args).map(|details| {
-            self.details.push(details);
-            self.details.len() as u32 - 1
-        });
+        let details =
+            Details::of(category == Category::Kernel, &self.names[name as usize], &event.args).map(|details| {
+                self.details.push(details);
+                self.details.len() as u32 - 1
+            });
         let (span, correlation) =
             ((start.round() as i64, (start + length * 1e3).round() as i64), event.args.correlation.unwrap_or(0) as u32);
         self.kept.push(Event { span, category, name, thread, correlation, details });

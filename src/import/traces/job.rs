@@ -3,60 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::intervals::{Intervals, Span};
+use super::intervals::Intervals;
 use super::matching::{self, Groups, Match};
-use super::{Call, Operation, RankTrace, ranks, rows, steps};
+use super::placed::{Exposed, Placed};
+use super::{Call, Operation, RankTrace, Window, ranks, rows, steps};
 use crate::model::{
     Activity, Communicator, Ending, Finding, Host, Job, Kind, Launch, Origin, Profile, RankInfo, Severity, Traced,
     Watched,
 };
 use crate::stats::median_of;
 use crate::text::{numbered, percent};
-use crate::units::{Nanos, Rank};
-
-/// The traces of the same steps, by rank.
-pub type Window = BTreeMap<Rank, RankTrace>;
-
-/// One rank's trace, with what the others add to it.
-pub struct Placed<'a> {
-    pub rank: Rank,
-    pub window: usize,
-    pub trace: &'a RankTrace,
-    /// Both are indexed like its calls. Where calls overlap, the time that is not hidden is the earlier one's.
-    pub matches: Vec<Option<Match>>,
-    pub exposed: Vec<Exposed>,
-    pub waiting: Intervals,
-    /// The part of it that all ranks have begun, on its own clock.
-    pub span: Span,
-    /// What takes its times to the job's clock.
-    shift: i64,
-}
-
-/// One call's nanoseconds that compute did not hide, and the waiting among them.
-#[derive(Clone, Copy)]
-pub struct Exposed {
-    pub all: i64,
-    pub waiting: i64,
-}
-
-impl Placed<'_> {
-    pub fn on_jobs_clock(&self, time: i64) -> Nanos {
-        Nanos((time + self.shift).max(0) as u64)
-    }
-
-    pub fn on_own_clock(&self, time: Nanos) -> i64 {
-        time.0 as i64 - self.shift
-    }
-
-    pub fn calls(&self) -> impl Iterator<Item = (&Call, Option<Match>, Exposed)> {
-        self.trace
-            .calls
-            .iter()
-            .zip(&self.matches)
-            .zip(&self.exposed)
-            .map(|((call, &found), &exposed)| (call, found, exposed))
-    }
-}
+use crate::units::Rank;
 
 /// By how much a rank's clock is ahead of the first rank's. The members of a collective leave it together.
 fn offset(trace: &RankTrace, first: &RankTrace) -> i64 {

@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::job::{self, Window};
-use super::{Intervals, RankTrace, Step};
+use super::{Intervals, RankTrace, Step, Window, job};
 use crate::model::{Finding, Kind, MAX_RANKS, Profile, Severity};
 
 static RANK_IN_NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?i)rank[-_ ]?([0-9]{1,6})").expect("valid"));

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::job::Window;
-use super::{Call, Group, Operation, RankTrace};
+use super::{Call, Group, Operation, RankTrace, Window};
 use crate::collective::Collective;
 use crate::units::Rank;
 

@@ -10,6 +10,7 @@ mod intervals;
 mod job;
 mod jobs;
 mod matching;
+mod placed;
 mod ranks;
 mod reduce;
 mod rows;
@@ -26,6 +27,9 @@ pub use reduce::read;
 use crate::collective::{Collective, DataType};
 use crate::model::Work;
 use crate::units::Rank;
+
+/// The traces of the same steps, by rank.
+type Window = BTreeMap<Rank, RankTrace>;
 
 /// One profiling window of one rank. Times are nanoseconds on its own clock.
 #[derive(Clone, Default)]

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use super::intervals::Intervals;
-use super::job::Placed;
+use super::placed::Placed;
 use super::{Call, Operation, Place};
 use crate::model::{CallPlace, Course, Delay, HotFunction, Lateness, WatchedRank};
 use crate::units::{Nanos, Rank};

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::job::Placed;
 use super::matching::Groups as JobGroups;
+use super::placed::Placed;
 use super::ranks::place_of;
 use super::{Call, Operation};
 use crate::collective::DataType;

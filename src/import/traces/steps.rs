@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::job::Placed;
+use super::placed::Placed;
 use super::{Place, Step, ranks};
 use crate::model::{LateRank, TracedStep};
 use crate::units::{Nanos, Rank};
