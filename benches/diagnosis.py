@@ -40,7 +40,7 @@ def planted(count: int) -> None:
     report("balanced runs in which a rank is accused", f"{accused} of {count}", "goal 0")
 
 
-def gain(name: str, program: Callable[[float], list[str]], count: int) -> None:
+def gain(name: str, program: Callable[[float], list[str]], slow_rate: str, count: int) -> None:
     uneven, even = program(0.25), program(0.5)
     predicted, saved, accused = [], [], 0
     for _ in range(count):
@@ -51,17 +51,18 @@ def gain(name: str, program: Callable[[float], list[str]], count: int) -> None:
     medians = statistics.median(predicted), statistics.median(saved)
     report(f"{name}, split 25 to 75: predicted gain over real", f"{medians[0] / medians[1]:.2f} ({medians[0]:.2f} s, {medians[1]:.2f} s)", "goal 0.85 to 1.15")
     report(f"{name}, split evenly: a rank is accused", f"{accused} of {count}", "goal 0")
-    output_of([*TWO_HOSTS, COLLSCOPE, "watch", "--launcher", "mpirun --host n1,n2 -x WM_PROJECT_DIR", "--output", str(PROFILE), "--", *even], {"RATE": "100mbit"})
+    output_of([*TWO_HOSTS, COLLSCOPE, "watch", "--launcher", "mpirun --host n1,n2 -x WM_PROJECT_DIR", "--output", str(PROFILE), "--", *even], {"RATE": slow_rate})
     kinds = [finding["kind"] for finding in saved_report()["findings"] if finding["gain_s"] and finding["severity"] == "warning"]
-    report(f"{name}, split evenly, on a link of 100 Mbit/s", ", ".join(kinds), "goal: slow-transfer alone")
+    report(f"{name}, split evenly, on a link of {slow_rate}", ", ".join(kinds), "goal: slow-transfer alone")
 
 
 def main() -> None:
     count = repeats(__doc__, 20)
     os.environ["SPIN"] = "1"
     planted(count)
-    gain("LAMMPS", lambda share: applications.lammps(500, share), max(count // 4, 1))
-    gain("OpenFOAM", lambda share: applications.openfoam(12, share), max(count // 4, 1))
+    gain("LAMMPS", lambda share: applications.lammps(500, share), "100mbit", max(count // 4, 1))
+    # It sends only about 40 Mbit/s.
+    gain("OpenFOAM", lambda share: applications.openfoam(12, share), "10mbit", max(count // 4, 1))
 
 
 if __name__ == "__main__":
