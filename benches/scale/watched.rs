@@ -2,6 +2,7 @@
 //! the profile writer's reading and checkpoint. Only the time is made up.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use collscope::internals::folder::{HostFile, JobFile};
@@ -9,7 +10,7 @@ use collscope::internals::interval::Look;
 use collscope::internals::reader::Reader;
 use collscope::internals::state::{self, Hello, HostState, Report, Starter, State};
 use collscope::internals::{Analysis, Picture, Source};
-use collscope_core::model::{Origin, Profile};
+use collscope_core::model::{Origin, Profile, Rank, Traffic};
 use collscope_core::store;
 use collscope_core::units::{Bytes, Nanos};
 use collscope_watch::calls::{Form, Operation, RowKey, Size};
@@ -20,6 +21,15 @@ const RANKS_A_HOST: usize = 8;
 const PERIODS: u64 = 24;
 /// In each period, spread over 200 kinds of call.
 const CALLS: u64 = 1000;
+const VIEWS: [(&str, &str); 7] = [
+    ("diagnosis", "1"),
+    ("calls", "2"),
+    ("a call", "2\n"),
+    ("ranks", "3"),
+    ("a rank", "3\n"),
+    ("timeline", "4"),
+    ("traffic", "5"),
+];
 
 struct Host {
     file: HostFile,
@@ -66,6 +76,23 @@ pub fn measure(ranks: usize) {
         Nanos::from(slowest),
     );
     println!("  folder and memory after each third of {PERIODS} periods: {}", sizes.join("; "));
+    frames(picture.profile, ranks);
+}
+
+/// Each rank also gets six peers, as in a three-dimensional halo exchange.
+fn frames(mut profile: Profile, ranks: usize) {
+    let pair = |(from, distance): (usize, usize)| Traffic {
+        from_rank: from as Rank,
+        to_rank: ((from + distance) % ranks) as Rank,
+        messages: CALLS,
+        bytes: Bytes(1 << 30),
+    };
+    let distances = [1, 4, 16, ranks - 16, ranks - 4, ranks - 1];
+    let watched = profile.launches[0].watched.as_mut().map(Arc::make_mut).expect("it is a watched job");
+    watched.traffic = (0..ranks).flat_map(|from| distances.map(|distance| (from, distance))).map(pair).collect();
+    let analysis = Analysis::of(vec![Source::saved(String::new(), profile.into())]);
+    let describe = |(name, keys)| format!("{name} {}", Nanos::from(super::frame(&analysis, keys).0));
+    println!("  frames: {}", VIEWS.map(describe).join(", "));
 }
 
 /// This process's calls of `read` and `write` and their kin, as the kernel has counted them.
