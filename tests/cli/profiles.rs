@@ -36,8 +36,11 @@ fn every_recording_opens_and_its_reports_agree() {
         assert!(csv.starts_with(CSV_HEADER));
         let mut reader = csv::Reader::from_reader(csv.as_bytes());
         let header = reader.headers().unwrap().clone();
-        let rows: Vec<_> = reader.records().map(Result::unwrap).collect();
-        assert!(rows.len() > 10 && rows.len() == items(&json["cases"]).len());
+        // JSON has a job's traffic apart from its cases.
+        let (traffic, rows): (Vec<_>, Vec<_>) =
+            reader.records().map(Result::unwrap).partition(|row| &row[1] == "traffic");
+        assert_eq!(traffic.len(), json["watch"]["traffic"].as_array().map_or(0, Vec::len));
+        assert!((rows.len() > 10 || path.ends_with("stuck.json.gz")) && rows.len() == items(&json["cases"]).len());
         for (row, case) in rows.iter().zip(items(&json["cases"])) {
             assert_eq!(case.as_object().unwrap().len(), header.len());
             for (name, cell) in header.iter().zip(row) {
@@ -46,7 +49,11 @@ fn every_recording_opens_and_its_reports_agree() {
             }
         }
         // A watched job's results are its own, and collscope does not check them.
-        let outcome = if path.ends_with("lammps.json.gz") { "done; exit code 0" } else { "all verified" };
+        let outcome = match path.file_name().unwrap().to_str().unwrap() {
+            "lammps.json.gz" | "lammps-two-splits.json.gz" => "done; exit code 0",
+            "stuck.json.gz" => "[hang]",
+            _ => "all verified",
+        };
         assert_contains(&report("text").exits(0).stdout, outcome);
     }
 }
@@ -116,7 +123,7 @@ fn every_tab_is_complete_at_80x24_and_follows_a_resize() {
     terminal.shows_a_curve().shows("half peak").shows("rank 1").shows("q quit");
     terminal.press("2").shows("p99").press("mm").shows("latency · all-reduce").press("t").shows("16 KiB");
     terminal.press("3").shows("Worst first").shows("Histogram").press("4").shows("NUMA 0");
-    terminal.press("?").shows("2(n-1)/n").press("x");
+    terminal.press("1?").shows("2(n-1)/n").press("x");
     terminal.resize(50, 10).shows("needs 60x15").resize(160, 48).press("2").shows("all-reduce on mpi").shows_a_curve();
     terminal.press("q").exits(0);
 }
@@ -125,7 +132,7 @@ fn every_tab_is_complete_at_80x24_and_follows_a_resize() {
 fn ascii_and_no_color_hold_on_every_tab() {
     let mut sandbox = with_recording("one-host");
     let mut terminal = Terminal::start(sandbox.set("NO_COLOR", 1), "collscope view --ascii p.json", 80, 24);
-    for (key, sign) in [("1", "peak"), ("2", "p99"), ("3", "Histogram"), ("4", "NUMA"), ("?", "2(n-1)/n")] {
+    for (key, sign) in [("1", "peak"), ("2", "p99"), ("3", "Histogram"), ("4", "NUMA"), ("1?", "2(n-1)/n")] {
         let screen = terminal.press(key).shows(sign).screen();
         assert!(screen.contents().is_ascii(), "{}", screen.contents());
         for cell in (0..24)
