@@ -49,10 +49,31 @@ fn a_rank_that_is_late_in_some_calls_is_named_with_its_cost() {
 }
 
 #[test]
+fn a_host_that_was_slow_from_the_start_is_named_again_if_it_breaks_down() {
+    let sandbox = Sandbox::for_files();
+    for (factor, changed) in [(1, json!([])), (10, json!([["n3"]]))] {
+        let mut profile = crate::profiles::recording("three-hosts-slow-link");
+        profile["plan"]["length"] = json!("forever");
+        let checks = profile["launches"][0]["links"].as_array_mut().unwrap();
+        let mut later = checks[0].clone();
+        (later["at_ns"], later["is_spot_check"]) = (json!(60_000_000_000_u64), json!(true));
+        for link in later["links"].as_array_mut().unwrap().iter_mut().filter(|link| link["from"] == 2) {
+            link["time_ns"] = json!(factor * link["time_ns"].as_u64().unwrap());
+        }
+        checks.push(later);
+        sandbox.write("p.json", profile.to_string());
+        let hosts: Value =
+            crate::support::findings(&sandbox.report(), "changed").iter().map(|found| found["hosts"].clone()).collect();
+        assert_eq!(hosts, changed);
+    }
+}
+
+#[test]
 fn a_host_that_turns_slow_is_named_with_the_time() {
     let mut sandbox = Sandbox::new();
     let Some(cluster) = sandbox.cluster(4) else { return };
-    sandbox.set("SLOW", "n3 60mbit").set("SLOW_FROM", "now");
+    // Unlimited links are as fast as the ranks' turns on the cores, which makes some hosts slow from the start.
+    sandbox.set("RATE", "2gbit").set("SLOW", "n3 60mbit").set("SLOW_FROM", "now");
     let job = sandbox.spawn(&format!("{cluster} collscope run all-reduce --backend mpi --sizes 512K --forever {FOUR}"));
     sandbox.await_checkpoint();
     sandbox.write("now", "");

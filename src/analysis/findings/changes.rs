@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{first_few, links};
 use crate::analysis::timeline::{Shift, Timeline};
-use crate::model::{Finding, Job, Kind, LinkMatrix, PortReadings, Ports, Profile, Severity};
+use crate::model::{Finding, Job, Kind, Link, LinkMatrix, PortReadings, Ports, Profile, Severity};
 use crate::stats::median;
-use crate::units::Nanos;
+use crate::units::{Nanos, Rank};
 
 /// Without a host to confirm it, a change must be this large.
 const LARGE: f64 = 1.5;
+/// A smaller shift of the collective dates nothing.
+const NOTICEABLE: f64 = 1.1;
 const MIN_ROUNDS: usize = 8;
 
 pub fn changes(profile: &Profile, index: usize) -> Vec<Finding> {
@@ -37,7 +39,10 @@ fn when(checks: &[&LinkMatrix], first_slow: usize, timeline: &Timeline) -> Strin
     let around =
         first_slow.checked_sub(2).and_then(at).unwrap_or_default()..at(first_slow + 1).unwrap_or(Nanos(u64::MAX));
     let fits = |shift: &Shift| {
-        shift.is_sharp && shift.after > shift.before && shift.between.1 >= earliest && shift.between.0 <= latest
+        shift.is_sharp
+            && shift.after.ratio_to(shift.before) > NOTICEABLE
+            && shift.between.1 >= earliest
+            && shift.between.0 <= latest
     };
     match timeline.shift(around).filter(fits).zip(timeline.case) {
         Some((Shift { between: (from, to), before, after, .. }, case)) => {
@@ -50,6 +55,17 @@ fn when(checks: &[&LinkMatrix], first_slow: usize, timeline: &Timeline) -> Strin
         }
         None => format!("It changed between {} and {} into the run.", seconds(earliest), seconds(latest)),
     }
+}
+
+/// A host that was a little slow from the start can still break down.
+fn has_worsened(job: &Job, host: &str, first: &LinkMatrix, later: &LinkMatrix) -> bool {
+    let ends: [fn(&Link) -> Rank; 2] = [|link| link.from, |link| link.to];
+    ends.into_iter().any(|end| {
+        let typical = |matrix: &LinkMatrix| {
+            median(matrix.links.iter().filter(|link| job.host_name(end(link)) == Some(host)).map(|link| link.time_ns))
+        };
+        typical(first).zip(typical(later)).is_some_and(|(before, after)| after.ratio_to(before) > 2.0 * LARGE)
+    })
 }
 
 /// What a later check finds and the first did not.
@@ -75,7 +91,8 @@ fn in_links(job: &Job, checks: &[&LinkMatrix], timeline: &Timeline) -> Vec<Findi
         found.iter().enumerate().skip(1).flat_map(|(number, check)| check.iter().map(move |finding| (number, finding)))
     {
         let mut hosts = finding.hosts.clone();
-        hosts.retain(|host| !names(&found[0], host) && !names(&changes, host));
+        let is_new = |host: &String| !names(&found[0], host) || has_worsened(job, host, checks[0], checks[number]);
+        hosts.retain(|host| is_new(host) && !names(&changes, host));
         let Some(first) = hosts.first() else { continue };
         let is_slow = |check: &Vec<Finding>| names(check, first);
         let recovered = found.iter().rposition(is_slow).and_then(|last| checks.get(last + 1)?.at_ns);
