@@ -107,6 +107,22 @@ fn a_fault_of_any_launch_is_told_and_a_baseline_leaves_the_variants_compared() {
 }
 
 #[test]
+fn a_functions_change_is_listed_only_beyond_the_noise_of_its_samples() {
+    let sandbox = crate::profiles::with_recording("lammps");
+    for (factor, is_listed) in [(1.04, false), (1.5, true)] {
+        let mut job = sandbox.profile();
+        for rank in job["launches"][0]["watched"]["ranks"].as_array_mut().unwrap() {
+            for point in rank["hot"][0]["time"].as_array_mut().unwrap() {
+                point[1] = json!((factor * number(&point[1])) as u64);
+            }
+        }
+        sandbox.write("other.json", job.to_string());
+        let sites = &compared(&sandbox, "p.json other.json")["job"]["sites"];
+        assert_eq!(!items(sites).is_empty(), is_listed, "{sites:#}");
+    }
+}
+
+#[test]
 fn sites_are_matched_across_a_rebuild_and_rank_counts_give_scaling_and_nights_a_trend() {
     let sandbox = uneven();
     sandbox.run("collscope watch --np 2 -J p.json -- ./program root 20").exits(0);

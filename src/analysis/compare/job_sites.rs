@@ -9,6 +9,8 @@ use super::job_side::Side;
 const MAX_SITES: usize = 20;
 /// Of the longer run time.
 const NOTABLE: f64 = 0.005;
+/// Stacks are sampled about 100 times a second.
+const SECONDS_A_SAMPLE: f64 = 0.01;
 
 /// The mean rank's seconds at one place, on both sides.
 #[derive(Serialize)]
@@ -50,6 +52,12 @@ fn sites(side: &Side, factor: f64) -> Sites {
     sites
 }
 
+/// Of a function's seconds. They are a count of samples, except in a trace.
+fn variance(side: &Side, seconds: f64) -> f64 {
+    let is_sampled = side.launches[0].traced.is_none();
+    if is_sampled { seconds * SECONDS_A_SAMPLE / (side.ranks() * side.launches.len()) as f64 } else { 0.0 }
+}
+
 /// The largest changes first. The base's times are multiplied by `factor`.
 pub fn changes(base: &Side, candidate: &Side, factor: f64) -> Vec<SiteChange> {
     let (mut before, mut after) = (sites(base, factor), sites(candidate, 1.0));
@@ -80,6 +88,8 @@ pub fn changes(base: &Side, candidate: &Side, factor: f64) -> Vec<SiteChange> {
     }
     let change = |site: &SiteChange| (site.candidate_s - site.base_s).abs();
     all.retain(|site| change(site) >= NOTABLE * (factor * base.seconds()).max(candidate.seconds()));
+    let noise = |site: &SiteChange| (variance(base, site.base_s) + variance(candidate, site.candidate_s)).sqrt();
+    all.retain(|site| !site.site.starts_with("work in ") || change(site) >= 2.0 * noise(site));
     all.sort_by(|a, b| change(b).total_cmp(&change(a)));
     all.truncate(MAX_SITES);
     all
