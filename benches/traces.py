@@ -67,7 +67,8 @@ def step_events(step: int) -> Iterator[Json]:
 
 
 def generated(megabytes: int) -> Path:
-    folder, steps, size = SCRATCH / f"generated-{megabytes}", [], 0
+    folder, size = SCRATCH / f"generated-{megabytes}", 0
+    steps: list[str] = []
     folder.mkdir()
     while size < megabytes * 1e6:
         steps.append(",\n".join(json.dumps(event) for event in step_events(len(steps))))

@@ -10,7 +10,7 @@ use collscope::internals::interval::Look;
 use collscope::internals::reader::Reader;
 use collscope::internals::state::{self, Hello, HostState, Report, Starter, State};
 use collscope::internals::{Analysis, Picture, Source};
-use collscope_core::model::{Origin, Profile, Rank, Traffic};
+use collscope_core::model::{Origin, Profile, Traffic};
 use collscope_core::store;
 use collscope_core::units::{Bytes, Nanos};
 use collscope_watch::calls::{Form, Operation, RowKey, Size};
@@ -82,8 +82,8 @@ pub fn measure(ranks: usize) {
 /// Each rank also gets six peers, as in a three-dimensional halo exchange.
 fn frames(mut profile: Profile, ranks: usize) {
     let pair = |(from, distance): (usize, usize)| Traffic {
-        from_rank: from as Rank,
-        to_rank: ((from + distance) % ranks) as Rank,
+        from_rank: from,
+        to_rank: (from + distance) % ranks,
         messages: CALLS,
         bytes: Bytes(1 << 30),
     };

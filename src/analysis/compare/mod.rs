@@ -109,9 +109,11 @@ impl ComparisonSet {
             (true, true) => "nothing matches the curves of",
         };
         cautions.extend(files_between(&analysis.sources, fate));
-        cautions.extend(base.profile.alternated_because.as_ref().filter(|_| analysis.sources.len() == 1).map(|reason| {
- printable(&format!("Whole launches alternated instead of short turns, because {reason}. The machine's drift is in the ratios."))
-}));
+        if let Some(reason) = base.profile.alternated_because.as_ref().filter(|_| analysis.sources.len() == 1) {
+            cautions.push(printable(&format!(
+                "Whole launches alternated instead of short turns, because {reason}. The machine's drift is in the ratios."
+            )));
+        }
         let sides_named = [("base", base), ("candidate", candidate)];
         for (side, source) in if analysis.sources.len() == 1 { vec![("run", base)] } else { sides_named.into() } {
             cautions.extend(failure(&source.profile).map(|reason| format!("The {side} {reason}.")));
@@ -128,20 +130,7 @@ impl ComparisonSet {
         );
         let lost_results = (is_cut_short(&candidate.profile) && !missing.is_empty())
             .then_some("is incomplete, and lacks results that the base has");
-        // With many variants there is no one candidate, and each one's settings are listed with the run.
-        let variants: BTreeSet<_> = comparisons
-            .iter()
-            .map(|found| [&found.base, &found.candidate].map(|sweep| sweep.example().key.variant.as_deref()))
-            .chain(
-                jobs.iter()
-                    .filter(|jobs| jobs.pairs.len() == 1)
-                    .map(|jobs| jobs.variants.each_ref().map(Option::as_deref)),
-            )
-            .collect();
-        let differences = match Vec::from_iter(variants)[..] {
-            [[one, other]] => differences(&base.profile.launches_of(one), &candidate.profile.launches_of(other)),
-            _ => differences(&base.profile, &candidate.profile),
-        };
+        let differences = differences_of_sides(&base.profile, &candidate.profile, &comparisons, jobs.as_ref());
         let lost_results = lost_results
             .or_else(|| (!links.is_empty() || !analysis.pairs.is_empty()).then(|| new_fault(analysis)).flatten());
         let mut gaps = gaps(&base.profile, &candidate.profile, missing.len(), is_usual);
@@ -211,6 +200,26 @@ fn files_between(sources: &[super::Source], fate: &str) -> Option<String> {
     let names: Vec<&str> = between.iter().map(|source| source.name.as_str()).collect();
     let words = format!("The verdicts and the gate compare the last file with the first; {fate} {}.", abridged(&names));
     (!names.is_empty()).then(|| printable(&words))
+}
+
+/// With many variants there is no one candidate, and each one's settings are listed with the run.
+fn differences_of_sides(
+    base: &Profile,
+    candidate: &Profile,
+    comparisons: &[Comparison],
+    jobs: Option<&JobComparisons>,
+) -> Vec<Change> {
+    let variants: BTreeSet<_> = comparisons
+        .iter()
+        .map(|found| [&found.base, &found.candidate].map(|sweep| sweep.example().key.variant.as_deref()))
+        .chain(
+            jobs.iter().filter(|jobs| jobs.pairs.len() == 1).map(|jobs| jobs.variants.each_ref().map(Option::as_deref)),
+        )
+        .collect();
+    match Vec::from_iter(variants)[..] {
+        [[one, other]] => differences(&base.launches_of(one), &candidate.launches_of(other)),
+        _ => differences(base, candidate),
+    }
 }
 
 fn is_cut_short(profile: &Profile) -> bool {
