@@ -35,6 +35,7 @@ fn made_small(command: &str) -> String {
         (r" collscope-watch-\*", ""),
         (r"--scale \S+", "--scale 1,2"),
         (r"-e \d+[MG]", ""),
+        (r"--from \S+", "--from 1ms"),
     ] {
         command = Regex::new(pattern).unwrap().replace_all(&command, small).into();
     }
@@ -119,7 +120,7 @@ fn every_link_in_the_manual_leads_somewhere() {
                         .trim_start_matches(['#', ' '])
                         .to_lowercase()
                         .replace(' ', "-")
-                        .replace(['`', ',', '\'', '(', ')'], "")
+                        .replace(['`', ',', '\'', '(', ')', '?'], "")
                 };
                 std::fs::read_to_string(&target)
                     .unwrap()
