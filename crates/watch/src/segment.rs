@@ -249,11 +249,12 @@ pub struct Text([AtomicU8; 1024]);
 
 impl Segment {
     /// One that no other process shares.
-    #[allow(unsafe_code, clippy::cast_ptr_alignment, reason = "the layout has its alignment")]
+    #[allow(unsafe_code)]
     pub fn private() -> &'static Self {
-        let layout = std::alloc::Layout::new::<Self>();
+        // Aligned by hand, because the allocator would touch every page to clear an aligned block.
+        let bytes = vec![0_u8; size_of::<Self>() + align_of::<Self>()].leak();
         // SAFETY: zeros are a valid segment, and the memory is never freed.
-        unsafe { std::alloc::alloc_zeroed(layout).cast::<Self>().as_ref() }.expect("there is memory")
+        unsafe { &bytes.align_to_mut::<Self>().1[0] }
     }
 
     /// The places that a request can have.
