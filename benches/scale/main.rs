@@ -59,10 +59,12 @@ fn collect(ranks: usize, by_host: bool) -> (Profile, Duration, f64) {
 
 fn frame(analysis: &Analysis, keys: &str) -> (Duration, Buffer) {
     let mut dashboard = Dashboard::new(Theme::from_environment(false), Control::Viewing);
+    let mut buffer = Buffer::empty(SCREEN);
     for key in keys.chars() {
+        // Enter opens what the last frame has selected.
+        dashboard.draw(analysis, &mut buffer);
         dashboard.press(if key == '\n' { KeyCode::Enter } else { KeyCode::Char(key) }.into(), analysis);
     }
-    let mut buffer = Buffer::empty(SCREEN);
     let mut draw = |_| {
         buffer.reset();
         let began = Instant::now();
