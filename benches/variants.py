@@ -39,8 +39,9 @@ def slowdown(tries: int, percent: int) -> None:
     found, covered, seconds, preload = 0, 0, [], {"LD_PRELOAD": build_faults()}
     for attempt in range(tries):
         size, watch = SLOWED_SIZES[attempt % len(SLOWED_SIZES)], Stopwatch()
-        slowed = f"b=FAULT=slower FAULT_PERCENT={percent} FAULT_COUNT={size // 4}"
-        results = cases("a=", slowed, env=preload)
+        # The base is slowed by 0%, so that both pay for reading the clock.
+        fault = f"FAULT=slower FAULT_COUNT={size // 4} FAULT_PERCENT"
+        results = cases(f"a={fault}=0", f"b={fault}={percent}", env=preload)
         found += differing({size: case["verdict"] for size, case in results.items()}) == {size: "slower"}
         covered += results[size]["ratio_low"] <= 1 + percent / 100 <= results[size]["ratio_high"]
         seconds.append(watch.seconds())

@@ -21,15 +21,30 @@ static void dawdle(double seconds) {
     for (const double until = PMPI_Wtime() + seconds; PMPI_Wtime() < until;) {}
 }
 
+static double clock_cost(void) {
+    static double least;
+    for (int attempt = least ? 20 : 0; attempt < 20; attempt++) {
+        const double began = PMPI_Wtime();
+        for (int i = 0; i < 99; i++) PMPI_Wtime();
+        const double mean = (PMPI_Wtime() - began) / 100;
+        if (!least || mean < least) least = mean;
+    }
+    return least;
+}
+
 int MPI_Allreduce(const void *input, void *output, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
     // Read once, because this path is also timed.
     static int struck_count = -2, extra_percent;
-    if (struck_count == -2) struck_count = number("FAULT_COUNT", getenv("FAULT") ? -1 : 0), extra_percent = planted("slower") ? number("FAULT_PERCENT", 50) : 0;
+    if (struck_count == -2) struck_count = number("FAULT_COUNT", getenv("FAULT") ? -1 : 0), extra_percent = planted("slower") ? number("FAULT_PERCENT", 50) : -1;
     if (struck_count >= 0 && count != struck_count) return PMPI_Allreduce(input, output, count, type, op, comm);
-    if (extra_percent) {
-        const double began = PMPI_Wtime();
+    if (extra_percent >= 0) {
+        const double reading = clock_cost(), began = PMPI_Wtime();
         const int code = PMPI_Allreduce(input, output, count, type, op, comm);
-        return dawdle((PMPI_Wtime() - began) * extra_percent / 100), code;
+        // The clock's readings are a tenth of a short call. So they count, and the last one may end early or late.
+        double now = PMPI_Wtime();
+        const double until = now + (now - began + reading) * extra_percent / 100 - reading / 2;
+        while (now < until) now = PMPI_Wtime();
+        return code;
     }
     if (planted("kill")) raise(SIGKILL);
     if (planted("crash")) raise(SIGSEGV);
