@@ -108,20 +108,20 @@ pub fn sentence(watched: &Watched, time: &JobTime, job: &Job) -> String {
         percent(time.outside_calls()),
         job_tables::outside(watched)
     );
-    let sum =
-        |time: fn(&WatchedRank) -> Option<Nanos>| watched.heard().map(|(_, rank)| time(rank)).sum::<Option<Nanos>>();
+    let mean = |time: fn(&WatchedRank) -> Option<Nanos>| {
+        let all: Nanos = watched.heard().map(|(_, rank)| time(rank)).sum::<Option<Nanos>>()?;
+        Some(Nanos(all.0 / watched.heard().count().max(1) as u64))
+    };
     if let Some((exposed, all)) =
-        sum(|rank| rank.exposed_ns).zip(sum(|rank| Some(rank.collectives_ns + rank.point_to_point_ns)))
+        mean(|rank| rank.exposed_ns).zip(mean(|rank| Some(rank.collectives_ns + rank.point_to_point_ns)))
     {
-        let [exposed, all] = [exposed, all].map(|time| Nanos(time.0 / watched.heard().count().max(1) as u64));
         let hidden = percent((1.0 - exposed.ratio_to(all)).max(0.0));
         return format!(
             "Of {}, the mean rank communicated for {all}. Compute hid {hidden} of that, which leaves {exposed} that costs time.",
             time.span
         );
     }
-    let of_ranks = sum(|rank| Some(rank.waiting_ns? + rank.finalize_ns));
-    let waiting = of_ranks.map(|all| Nanos(all.0 / watched.heard().count().max(1) as u64)).or_else(|| {
+    let waiting = mean(|rank| Some(rank.waiting_ns? + rank.finalize_ns)).or_else(|| {
         // A call that has not ended has no figure for its waiting, and may be most of the run.
         let unknown: Nanos = watched.calls.iter().filter(|row| row.waiting_ns.is_none()).map(|row| row.total_ns).sum();
         (time.waiting > unknown || time.share_of(unknown) < 0.1).then_some(time.waiting)
