@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::job_side::Side;
+use crate::model::Watched;
 
 const MAX_SITES: usize = 20;
 /// Of the longer run time.
 const NOTABLE: f64 = 0.005;
-/// Stacks are sampled about 100 times a second.
-const SECONDS_A_SAMPLE: f64 = 0.01;
 
 /// The mean rank's seconds at one place, on both sides.
 #[derive(Serialize)]
@@ -54,8 +53,12 @@ fn sites(side: &Side, factor: f64) -> Sites {
 
 /// Of a function's seconds. They are a count of samples, except in a trace.
 fn variance(side: &Side, seconds: f64) -> f64 {
-    let is_sampled = side.launches[0].traced.is_none();
-    if is_sampled { seconds * SECONDS_A_SAMPLE / (side.ranks() * side.launches.len()) as f64 } else { 0.0 }
+    if side.launches[0].traced.is_some() {
+        return 0.0;
+    }
+    let (ranks, hosts) = (side.ranks(), side.profile.latest().job.hosts.len().max(1));
+    let period = Watched::sampling_period(ranks.div_ceil(hosts), ranks);
+    seconds * period.as_secs_f64() / (ranks * side.launches.len()) as f64
 }
 
 /// The largest changes first. The base's times are multiplied by `factor`.

@@ -182,7 +182,7 @@ impl Writer {
     }
 
     fn sampling_period(&self, ranks: usize) -> Duration {
-        sampler::period(self.ranks_here(), ranks.max(self.ranks()))
+        crate::model::Watched::sampling_period(self.ranks_here(), ranks.max(self.ranks()))
     }
 
     /// Returns when the next is due. The time varies, so that no loop of the program keeps step with it.

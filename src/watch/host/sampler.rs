@@ -23,11 +23,6 @@ pub struct Sampler {
     queued_before: u64,
 }
 
-/// About 97 samples a second, but at most 1,600 for a host and 5,000 for the job.
-pub fn period(ranks_on_host: usize, ranks: usize) -> Duration {
-    Duration::from_micros((625 * ranks_on_host).max(200 * ranks).max(10_309) as u64)
-}
-
 impl Sampler {
     pub fn new(pid: u32, thread: u32, period: Duration) -> Self {
         // The buffer is what an ordinary user may lock for each core.

@@ -1,5 +1,7 @@
 //! What `collscope watch` saw of a user's own job.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -182,6 +184,11 @@ impl Window {
 }
 
 impl Watched {
+    /// Of a rank's stack: about 97 samples a second, but at most 1,600 for a host and 5,000 for the job.
+    pub fn sampling_period(ranks_on_host: usize, ranks: usize) -> Duration {
+        Duration::from_micros((625 * ranks_on_host).max(200 * ranks).max(10_309) as u64)
+    }
+
     pub fn heard(&self) -> impl Iterator<Item = (usize, &WatchedRank)> {
         self.ranks.iter().enumerate().filter_map(|(rank, heard)| Some((rank, heard.as_ref()?)))
     }
