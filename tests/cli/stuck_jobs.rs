@@ -85,6 +85,24 @@ fn a_listener_a_busy_child_a_pipe_and_a_time_limit_in_a_computation_are_no_hang(
 }
 
 #[test]
+fn a_rank_that_only_wakes_to_look_for_a_file_stays_hung() {
+    let stays_hung = |sandbox: Sandbox, arguments: &str| {
+        let job = sandbox.spawn(&format!("collscope watch -T 6 -J p.json {arguments}"));
+        await_finding(&sandbox, "hang");
+        for _ in 0..20 {
+            std::thread::sleep(std::time::Duration::from_millis(400));
+            finding(&sandbox.report(), "hang");
+        }
+        end(job);
+    };
+    let sandbox = Sandbox::new();
+    compile(&sandbox, "mpicc", "troubled.c");
+    stays_hung(sandbox, "--np 2 -- ./program sleeps");
+    let Some((sandbox, program)) = on_gloo(2, "stuck.py") else { return };
+    stays_hung(sandbox, &format!("-- {program} file"));
+}
+
+#[test]
 fn a_deadlock_that_a_timeout_has_ended_leads_though_it_was_short() {
     let sandbox = stuck(Mpi::Default);
     sandbox.run("collscope watch --np 2 -J p.json -- ./program cycle 5");

@@ -42,6 +42,8 @@ if mode == "loader" and is_odd:
     load_batch()
 if mode == "stopped" and is_odd:
     os.kill(os.getpid(), signal.SIGSTOP)
+while mode == "file" and is_odd and not os.path.exists("go"):
+    time.sleep(0.01)
 if mode == "cycle":
     send(values, (rank + 1) % ranks)
 barrier()

@@ -7,9 +7,9 @@ use collscope_watch::calls::{Form, Operation, RowKey};
 use collscope_watch::segment::{Call, note};
 
 use super::interval::{Look, forget_old};
-use super::lifeline::Usage;
 use super::reader::CodeNumbers;
 use super::sampler::Sampler;
+use super::usage::Usage;
 use crate::frames::Frame;
 use crate::stacks::{Code, Stack, Symbols, Tables};
 use crate::units::{Nanos, Rank};
@@ -36,6 +36,8 @@ pub struct GlooRank {
     latest: Option<(u16, Option<u64>)>,
     /// For how long it has been in that wait.
     waited: Option<Nanos>,
+    /// The Python stack at which it last stayed outside a wait, and the time since it stayed or waited elsewhere.
+    rest: (Stack, Nanos),
 }
 
 /// PyTorch has named Gloo's threads since 2.5.
@@ -58,7 +60,19 @@ impl GlooRank {
         report.status = Status { pid, rank, ranks, started: wall_clock(), notes: note::ON_GLOO, ..Status::default() };
         report.obstacle = sampler.target.obstacle_to_reading();
         let (usage, code, interval, rows) = (Usage::new(), CodeNumbers::default(), Interval::default(), HashMap::new());
-        Self { index, sampler, usage, code, began: now, looked: now, interval, rows, latest: None, waited: None }
+        Self {
+            index,
+            sampler,
+            usage,
+            code,
+            began: now,
+            looked: now,
+            interval,
+            rows,
+            latest: None,
+            waited: None,
+            rest: Default::default(),
+        }
     }
 
     pub fn glance(&mut self, report: &mut Report, now: Nanos, tables: &mut Tables, symbols: &mut Symbols) {
@@ -71,8 +85,9 @@ impl GlooRank {
         let is_current = |(code, _): &&(std::sync::Arc<Code>, u64)| snapshot.blocked.is_some() || code.is_python();
         let stack: Stack = snapshot.stack.iter().filter(is_current).cloned().collect();
         report.status.glances += 1;
+        let python: Stack = stack.iter().filter(|(code, _)| code.is_python()).cloned().collect();
         if snapshot.blocked.is_some() && is_a_wait(&stack, symbols) {
-            let python: Stack = stack.into_iter().filter(|(code, _)| code.is_python()).collect();
+            self.rest = Default::default();
             let site = self.code.locations(report, &python);
             let wait = Some((self.row_of(report, site), self.sampler.target.scheduling().map(|(_, woken)| woken)));
             self.waited = Some(self.waited.filter(|_| wait == self.latest).unwrap_or_default() + passed);
@@ -81,6 +96,11 @@ impl GlooRank {
             report.status.collectives += passed;
         } else {
             self.waited = None;
+            // One glance may catch a loop that polls between two of its sleeps, which is no progress.
+            if self.sampler.still.0 > 0 && python != self.rest.0 {
+                self.rest = (python, Nanos(0));
+            }
+            self.rest.1 += passed;
             self.interval.stacks.push(StackSample {
                 stack: self.code.locations(report, &stack),
                 time: passed,
@@ -102,10 +122,10 @@ impl GlooRank {
 
     pub fn update(&mut self, report: &mut Report, look: Look) {
         let (status, age) = (&mut report.status, Nanos(look.now.0.saturating_sub(self.began.0)));
-        status.state = if look.state == State::Ended { look.state } else { self.usage.state(status.pid) };
+        status.state = if look.state == State::Ended { look.state } else { self.usage.state(status) };
         (status.age, status.span, status.waited) = (age, age, self.waited);
         status.latest = self.latest.map(|(row, _)| SeenCall::from(Call { row, ..Call::default() }));
-        status.quiet = self.waited.unwrap_or(self.sampler.still);
+        status.quiet = self.waited.unwrap_or(self.rest.1);
         status.queued = self.sampler.queued().unwrap_or(status.queued);
         let next = Interval { number: self.interval.number + 1, ..Interval::default() };
         let closed =

@@ -8,6 +8,7 @@ mod listener;
 mod pending;
 pub mod reader;
 mod sampler;
+mod usage;
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -38,10 +39,10 @@ use description::Description;
 pub use description::hidden_gpus;
 use gloo::GlooRank;
 use interval::Look;
-use lifeline::Usage;
 use listener::{Event, Inbox};
 use reader::Reader;
 use sampler::Sampler;
+use usage::Usage;
 
 /// A death or an end is written at once. A host may do that so often in a row, and earns it back at a tenth of its rate.
 const URGENT_WRITES: u32 = 16;
@@ -361,7 +362,7 @@ impl Writer {
             report.status.queued = sampler.as_ref().and_then(Sampler::queued).unwrap_or(report.status.queued);
             report.whereabouts =
                 sampler.as_ref().map(|sampler| sampler.whereabouts(&mut reader.code, report)).unwrap_or_default();
-            reader.update(report, segment.get(), Look { state: usage.state(report.status.pid), ..look });
+            reader.update(report, segment.get(), Look { state: usage.state(&report.status), ..look });
         }
         for rank in &mut self.on_gloo {
             rank.update(&mut self.state.processes[rank.index], look);
