@@ -37,8 +37,8 @@ fn processes(sandbox: &Sandbox) -> Vec<(u64, String)> {
 fn several_viewers_follow_a_job_to_its_end_and_quitting_leaves_it_alone() {
     let (sandbox, job) = sleeping_job("mpirun -n 2 collscope watch");
     let [mut first, mut second] = [(); 2].map(|()| Terminal::start(&sandbox, "collscope view p.json", 120, 32));
-    first.shows("MPI_Allreduce").shows("hang").press("q").exits(0);
-    second.shows("hang");
+    first.shows("MPI_Allreduce").shows("[hang] rank 1").press("q").exits(0);
+    second.shows("[hang] rank 1");
     sandbox.write("go", "");
     second.shows("done").press("q").exits(0);
     assert_contains(&Sandbox::wait(job).exits(0).stderr, "Profile saved to p.json");

@@ -39,7 +39,8 @@ fn text(analysis: &Analysis, headline: Option<&str>, width: u16) -> Vec<Line<'st
     }
     for finding in &analysis.findings {
         let (style, mark) = theme::severity(finding.severity);
-        all.extend(hanging(&Span::styled(format!("{mark} "), style), &finding.message, Style::new(), width));
+        let message = format!("[{}] {}", finding.kind, finding.message);
+        all.extend(hanging(&Span::styled(format!("{mark} "), style), &message, Style::new(), width));
         all.extend(hanging(
             &Span::styled("  → ", ACCENT),
             &finding.advice,
