@@ -178,6 +178,19 @@ fn windows_are_joined_and_a_missing_cut_or_foreign_file_is_told() {
 }
 
 #[test]
+fn events_without_a_time_are_counted_as_left_out() {
+    let (sandbox, mut trace) = (Sandbox::for_files(), Trace::of(0));
+    (0..4).for_each(|index| trace.call("allreduce", &[0], (1000 * index, 100), &json!({})));
+    for (kernel, field, value) in [(3, "ts", Value::Null), (5, "dur", json!(-1)), (7, "ts", json!(0))] {
+        trace.events[kernel][field] = value;
+    }
+    sandbox.write("trace.json", trace.text(0, 1));
+    let report = report(&sandbox, "trace.json");
+    assert_eq!(report["watch"]["calls"][0]["calls"], 1);
+    assert_contains(text(&finding(&report, "not-seen")["message"]), "start or length: 3 events of rank 0");
+}
+
+#[test]
 fn an_old_trace_has_its_sizes_only_on_the_cpu_or_not_at_all() {
     let (sandbox, mut trace) = (Sandbox::for_files(), Trace::of(0));
     trace.on_cpu(

@@ -62,6 +62,8 @@ pub struct Events {
     pub is_on_amd: bool,
     pub origin: Option<f64>,
     pub kept: Vec<Event>,
+    /// How many events that matter have no start or length that can be right.
+    pub untimed: usize,
     pub names: Vec<Arc<str>>,
     pub details: Vec<Details>,
     name_indices: HashMap<Vec<u8>, u32>,
@@ -203,9 +205,9 @@ impl Events {
             b"kernel" | b"Kernel" => Category::Kernel,
             _ => return None,
         };
-        let (start, length) = (event.ts?, event.dur.filter(|&micros| micros >= 0.0)?);
-        let start = (start - *self.origin.get_or_insert(start)) * 1e3;
-        (start.abs() + length * 1e3 < LONGEST).then_some(())?;
+        let span = self.span_of(event);
+        self.untimed += usize::from(span.is_none());
+        let span = span?;
         let name = self.name_indices.get(&*event.name).copied().unwrap_or_else(|| {
             self.names
                 .push(printable(&String::from_utf8_lossy(&event.name[..event.name.len().min(LONGEST_NAME)])).into());
@@ -218,10 +220,15 @@ impl Events {
                 self.details.push(details);
                 self.details.len() as u32 - 1
             });
-        let (span, correlation) =
-            ((start.round() as i64, (start + length * 1e3).round() as i64), event.args.correlation.unwrap_or(0) as u32);
+        let correlation = event.args.correlation.unwrap_or(0) as u32;
         self.kept.push(Event { span, category, name, thread, correlation, details });
         Some(())
+    }
+
+    fn span_of(&mut self, event: &EventInFile) -> Option<Span> {
+        let (start, length) = (event.ts?, event.dur.filter(|&micros| micros >= 0.0)? * 1e3);
+        let start = (start - *self.origin.get_or_insert(start)) * 1e3;
+        (start.abs() + length < LONGEST).then(|| (start.round() as i64, (start + length).round() as i64))
     }
 
     pub fn name_of(&self, event: &Event) -> &Arc<str> {

@@ -12,7 +12,7 @@ use crate::model::{
     Watched,
 };
 use crate::stats::median_of;
-use crate::text::{numbered, percent};
+use crate::text::{counted, numbered, percent};
 use crate::units::Rank;
 
 /// By how much a rank's clock is ahead of the first rank's. The members of a collective leave it together.
@@ -131,6 +131,16 @@ fn gaps(placed: &[Placed], watched: &Watched, has_work: bool) -> Vec<Finding> {
             numbered("rank", &missing)
         );
         add(Severity::Warning, message, "Profile every rank, and put all their files in one folder.");
+    }
+    let damaged = || placed.iter().filter(|placed| placed.trace.untimed > 0);
+    if damaged().next().is_some() {
+        let ranks = Vec::from_iter(damaged().map(|placed| placed.rank).collect::<BTreeSet<_>>());
+        let events = counted(damaged().map(|placed| placed.trace.untimed).sum(), "event");
+        add(
+            Severity::Info,
+            format!("Left out, for want of a valid start or length: {events} of {}.", numbered("rank", &ranks)),
+            "A kernel that is left out counts as an idle GPU. If they are many, profile again.",
+        );
     }
     let share_of = |lacks: &dyn Fn(&Call, Option<Match>) -> bool| {
         let calls = || placed.iter().flat_map(Placed::calls);

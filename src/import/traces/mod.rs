@@ -49,6 +49,8 @@ pub struct RankTrace {
     /// When it communicates and does not compute.
     pub exposed: Intervals,
     pub steps: Vec<Step>,
+    /// How many of its events are left out, for want of a time.
+    pub untimed: usize,
 }
 
 /// A process group or a communicator, as one of its members knows it.

@@ -42,6 +42,7 @@ pub fn read(input: impl Read) -> Result<RankTrace, ImportError> {
         began: all.origin.unwrap_or_default(),
         groups: listed_groups(&all.info),
         steps: steps(&all),
+        untimed: all.untimed,
         ..RankTrace::default()
     };
     add_calls(&mut trace, &all, &threads);
