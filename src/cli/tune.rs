@@ -44,6 +44,7 @@ fn request(arguments: &TuneArgs, signals: &Signals, has_left: &Arc<AtomicBool>) 
             launcher: Launcher::for_any_program(arguments.launcher.as_deref(), arguments.np, words)?,
             input: Input::of_this_process()?,
             launches: arguments.launches.unwrap_or(USUAL_LAUNCHES).max(2),
+            hang_timeout: arguments.timeout,
             scratch: folder.scratch.clone(),
             signals: signals.clone(),
             has_left: has_left.clone(),

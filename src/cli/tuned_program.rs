@@ -34,6 +34,8 @@ pub struct Program {
     pub input: Input,
     /// Of each side in the proof.
     pub launches: u32,
+    /// Zero for never.
+    pub hang_timeout: Duration,
     /// All hosts see it.
     pub scratch: PathBuf,
     pub signals: Signals,
@@ -51,6 +53,7 @@ impl Program {
         let [profile, log] = ["json", "log"].map(|extension| self.scratch.join(name).with_extension(extension));
         let (mut command, output) = (Command::new(std::env::current_exe()?), File::create(&log)?);
         command.args(["watch", "--plain", "--output"]).arg(&profile).args(options);
+        command.arg(format!("--timeout={}", self.hang_timeout.as_secs_f64()));
         if !self.launcher.is_empty() {
             command.arg("--launcher").arg(shlex::try_join(self.launcher.iter().map(String::as_str))?);
         }

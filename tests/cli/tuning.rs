@@ -192,6 +192,19 @@ fn a_programs_rules_are_kept_only_if_it_gets_faster_and_one_without_costly_calls
 }
 
 #[test]
+fn a_program_that_hangs_only_with_the_rules_is_ended_and_loses_them() {
+    let mut sandbox = rigged(Mpi::Default, "default");
+    crate::watching::compile(&sandbox, "mpicc", "troubled.c");
+    sandbox.set("SLOW_MICROS", 3000);
+    sandbox.write("hangs", "exec ./program $(env | grep -q rules_filename= && echo sleeps || echo fine)");
+    let tune = "collscope tune all-reduce --np 2 --launches 4 --variants-budget 1s -T 4 --output-dir out";
+    let summary = sandbox.run(&format!("{tune} -- sh hangs")).exits(0).stdout;
+    assert_contains(&summary, "With the rules, the program failed or hung.");
+    assert_contains(&sandbox.run("collscope report out/program.json").stdout, "raise -T");
+    assert!(!read(&sandbox, "out/env.sh").contains("export"));
+}
+
+#[test]
 fn like_says_what_the_job_would_save() {
     let sandbox = rigged(Mpi::Default, "default");
     crate::watching::compile(&sandbox, "mpicc", "troubled.c");

@@ -46,7 +46,7 @@ pub struct MeasureArgs {
     pub launches: Option<u32>,
     /// Seconds without progress before a hang is declared; 0 for never
     #[arg(short = 'T', long, value_name = "SECONDS", default_value = "60", value_parser = duration, help_heading = LAUNCHING)]
-    timeout: Duration,
+    pub timeout: Duration,
 
     /// mpi, mpi-nonblocking or ring on host memory; nccl, rccl, mpi-cuda, mpi-rocm, their -nonblocking forms or host-transfer on
     /// GPU memory; cpu, gpu or gpu-host-sum for dot [default: mpi, ring, nccl or rccl, and the best GPU MPI path, where they can run]
