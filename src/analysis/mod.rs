@@ -211,6 +211,12 @@ impl Analysis {
         self.subject().origin == Origin::Watch || self.subject().watched().is_some()
     }
 
+    /// Whether it is a job beside a benchmark's baseline, which only fills a column of its calls.
+    pub fn is_job_beside_baseline(&self) -> bool {
+        let is_benchmark = |source: &Source| source.is_baseline && source.profile.watched().is_none();
+        self.is_of_a_job() && matches!(&self.sources[..], [_, other] if is_benchmark(other))
+    }
+
     pub fn subject(&self) -> &Profile {
         &self.sources[0].profile
     }

@@ -96,7 +96,7 @@ fn who_wins(analysis: &Analysis) -> Vec<Block> {
     let is_a_side = |source: &Source| !source.is_from_folder && source.profile.watched().is_some() == is_watched;
     let has_sides = match &analysis.sources[..] {
         [only] => only.profile.variants.len() > 1,
-        [job, other] if is_watched && other.is_baseline && !is_a_side(other) => job.profile.variants.len() > 1,
+        [job, _] if analysis.is_job_beside_baseline() => job.profile.variants.len() > 1,
         all => all.iter().all(is_a_side) && !analysis.has_many_files(),
     };
     let Some(Ok(compared)) = has_sides.then(|| ComparisonSet::of(analysis, &Sides::Usual)) else { return Vec::new() };

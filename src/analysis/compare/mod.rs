@@ -54,12 +54,7 @@ impl ComparisonSet {
     /// The first source is the base and the last the candidate. The error says what each side has.
     pub fn of(analysis: &Analysis, sides: &Sides) -> Result<Self, String> {
         let (base, candidate) = (&analysis.sources[0], &analysis.sources[analysis.sources.len() - 1]);
-        // A job's baseline only fills a column of its calls.
-        if candidate.is_baseline
-            && analysis.is_of_a_job()
-            && candidate.profile.watched().is_none()
-            && base.profile.variants.len() > 1
-        {
+        if analysis.is_job_beside_baseline() && base.profile.variants.len() > 1 {
             return Self::of(&Analysis::of(vec![base.clone()]), sides);
         }
         let scaling = scaling(analysis);
