@@ -16,9 +16,9 @@ fn sleeping_job(line: &str) -> (Sandbox, Child) {
 }
 
 /// Rows are in the order of their times, so in a short job `MPI_Finalize` may come first.
-fn calls_of(function: &str, watched: &Value) -> f64 {
+fn calls_of(function: &str, watched: &Value) -> u64 {
     let rows = watched["calls"].as_array().into_iter().flatten();
-    rows.filter(|row| row["function"] == function).map(|row| number(&row["calls"])).sum()
+    rows.filter(|row| row["function"] == function).map(|row| row["calls"].as_u64().unwrap()).sum()
 }
 
 fn has_hidden_folder(sandbox: &Sandbox) -> bool {
@@ -69,7 +69,7 @@ fn a_job_that_is_killed_with_all_of_collscope_still_gives_a_profile() {
     Sandbox::wait(job);
     assert!(has_hidden_folder(&sandbox));
     let report = sandbox.report();
-    assert_eq!((calls_of("MPI_Allreduce", &report["watch"]), &finding(&report, "hang")["ranks"]), (21.0, &json!([1])));
+    assert_eq!((calls_of("MPI_Allreduce", &report["watch"]), &finding(&report, "hang")["ranks"]), (21, &json!([1])));
     assert!(sandbox.profile()["ending"] == "hang" && !has_hidden_folder(&sandbox));
 }
 
@@ -103,7 +103,7 @@ fn a_host_that_cannot_see_the_folder_writes_locally_and_report_joins_them() {
     assert_contains(&said, "[not-seen] Nothing was heard of rank 1");
     let report =
         sandbox.run("sh -c '\"$0\" report out/p.json.hosts local/collscope-watch-* --format json' collscope").json();
-    assert_eq!((calls_of("MPI_Allreduce", &report["watch"]), findings(&report, "not-seen").len()), (40.0, 0));
+    assert_eq!((calls_of("MPI_Allreduce", &report["watch"]), findings(&report, "not-seen").len()), (40, 0));
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn a_script_may_run_many_programs() {
     let Some(mpi) = Mpi::each().into_iter().last() else { return };
     sandbox.set("UCX_TLS", "self").run(&format!("{} one.c -o one", mpi.tool("mpicc"))).exits(0);
     sandbox.run("collscope watch -J p.json -- sh -c 'for n in $(seq 70); do ./one; done'").exits(0);
-    assert_eq!(calls_of("MPI_Barrier", &sandbox.report()["watch"]), 70.0);
+    assert_eq!(calls_of("MPI_Barrier", &sandbox.report()["watch"]), 70);
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn a_rank_may_be_a_script_that_watches_one_program_after_another() {
         let profile: Value = serde_json::from_slice(&std::fs::read(sandbox.path(name)).unwrap()).unwrap();
         Some(calls_of("MPI_Allreduce", &profile["launches"][0]["watched"]))
     };
-    assert_eq!(said.lines().filter_map(calls).collect::<Vec<_>>(), [0.0, 40.0], "{said}");
+    assert_eq!(said.lines().filter_map(calls).collect::<Vec<_>>(), [0, 40], "{said}");
     assert!(!has_hidden_folder(&sandbox));
 }
 
