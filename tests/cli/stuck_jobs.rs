@@ -142,7 +142,7 @@ fn gloo_is_watched_through_its_stacks() {
     sandbox.run(&format!("collscope watch -J p.json -- {training} 60 0.1")).exits(0);
     let report = sandbox.report();
     let late = finding(&report, "straggler");
-    assert_eq!((&late["ranks"], &late["sites"][0]), (&json!([1]), &json!("Samples.__getitem__ (train.py:16)")));
+    assert_eq!((&late["ranks"], &late["sites"][0]), (&json!([1]), &json!("Samples.__getitem__ (train.py:17)")));
     assert_contains(text(&late["advice"]), "DataLoader");
 }
 

@@ -262,7 +262,7 @@ fn real_traces_of_gloo_name_a_slow_loader_and_give_a_benchmark_its_plan() {
     sandbox.run(&format!("{program} 12 0.2 traces")).exits(0);
     let report = report(&sandbox, "traces");
     let late = finding(&report, "straggler");
-    assert_eq!((&late["ranks"], &late["sites"][0]), (&json!([1]), &json!("__getitem__ (train.py:15)")));
+    assert_eq!((&late["ranks"], &late["sites"][0]), (&json!([1]), &json!("__getitem__ (train.py:16)")));
     assert_contains(text(&late["message"]), "the data loader");
     sandbox.run("collscope run --like traces --backend mpi -n 3 -J p.json").exits(0);
     assert!(cases(&sandbox.report()).iter().all(|case| case["bytes"] == 4 * 263_168 && case["ranks"] == 2));

@@ -1,6 +1,7 @@
 """Data-parallel training on Gloo. Arguments: the steps, the seconds that rank 1's loader takes, and a folder for traces."""
 
 import contextlib
+import os
 import sys
 import time
 
@@ -36,3 +37,5 @@ with profiler or contextlib.nullcontext():
         if profiler:
             profiler.step()
 gloo.destroy_process_group()
+# Gloo's threads live on, and abort the process if they free a tensor while Python shuts down.
+os._exit(0)
